@@ -1,0 +1,91 @@
+"""The five element types, how they promote, and how host data becomes one of them."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Scalar: TypeAlias = bool | int | float
+
+bool_: DType = np.dtype("bool")
+int32: DType = np.dtype("int32")
+uint32: DType = np.dtype("uint32")
+float16: DType = np.dtype("float16")
+float32: DType = np.dtype("float32")
+ALL = (bool_, int32, uint32, float16, float32)
+
+# What kernels compute in. float16 is only a storage format, and bool is 0 or 1.
+WGSL_TYPES = {bool_: "u32", int32: "i32", uint32: "u32", float16: "f32", float32: "f32"}
+
+_INTEGER_RANGES = {int32: (-(2**31), 2**31 - 1), uint32: (0, 2**32 - 1)}
+
+
+def canonical(dtype: Any, op: str = "dtype") -> DType:
+    """The supported type that stands for `dtype`: float64 narrows to float32, other integers to int32."""
+    try:
+        given = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"{op}: {dtype!r} is not a data type") from None
+    if given.kind == "f":
+        return float16 if given.itemsize == 2 else float32
+    if given.kind in "iu":
+        return uint32 if (given.kind, given.itemsize) == ("u", 4) else int32
+    if given.kind == "b":
+        return bool_
+    raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16 or float32")
+
+
+def promote(first: DType, second: DType) -> DType:
+    """NumPy's result type, narrowed to a supported one."""
+    return first if first is second else canonical(np.promote_types(first, second))
+
+
+def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:
+    """A Python scalar widens the kind of a type, never its size."""
+    if isinstance(scalar, float):
+        return dtype if dtype.kind == "f" else float32
+    if dtype is bool_ and not isinstance(scalar, bool):
+        return int32
+    return dtype
+
+
+def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
+    """`scalar` converted to `dtype`, as the four bytes of the type that kernels compute it in."""
+    if dtype is float32 and abs(scalar) < 3e38:
+        return struct.pack("<f", scalar)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return np.float32(dtype.type(scalar)).tobytes()
+    if dtype is bool_:
+        return struct.pack("<I", bool(scalar))
+    if scalar != scalar:
+        raise ValueError(f"{op}: NaN cannot be converted to {dtype}")
+    low, high = _INTEGER_RANGES[dtype]
+    if not low - 1 < scalar < high + 1:
+        raise OverflowError(f"{op}: {scalar} does not fit in {dtype}")
+    return struct.pack("<I", int(scalar) & 0xFFFFFFFF)
+
+
+def host_array(data: Any, dtype: Any, op: str) -> np.ndarray:
+    """`data` as a C-ordered, native-endian array of a supported type. It may share memory with `data`."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError(f"{op}: a masked array would lose its mask; pass data.filled(value)")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{op}: {error}") from None
+    if array.dtype.kind == "O" and all(isinstance(item, int | float) for item in array.flat):
+        # NumPy keeps integers past 64 bits as objects.
+        if dtype is None and all(isinstance(item, int) for item in array.flat):
+            dtype = int32
+        array = array.astype(np.float64)
+    natural = canonical(array.dtype, op)
+    target = natural if dtype is None else canonical(dtype, op)
+    if target.kind in "iu" and array.size and not np.can_cast(array.dtype, target):
+        for extreme in (array.min(), array.max()):
+            scalar_bits(extreme.item(), target, op)
+    with np.errstate(over="ignore"):
+        return np.asarray(array, dtype=target, order="C")

@@ -1,0 +1,34 @@
+"""Errors that have no NumPy counterpart. Everything else raises what NumPy would."""
+
+
+class DeviceError(RuntimeError):
+    """There is no usable adapter, or the device in use was lost."""
+
+
+class CompileError(ValueError):
+    """A WGSL kernel did not compile."""
+
+
+class CaptureError(RuntimeError):
+    """A function cannot be recorded, or its recording no longer matches the program."""
+
+
+class AnomalyError(FloatingPointError):
+    """An op made a NaN or an infinity under `detect_anomaly`."""
+
+
+def missing_extra(feature: str, extra: str) -> ImportError:
+    """The error for an optional dependency that is not installed."""
+    return ImportError(
+        f'{feature} needs the "{extra}" extra. From the wgtensor folder, run: pip install ".[{extra}]" '
+        f'(or add it to the wheel or URL you installed, as in "wgtensor[{extra}] @ URL")'
+    )
+
+
+def format_bytes(count: float) -> str:
+    """A size for a message, such as `147.2 MiB`."""
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"

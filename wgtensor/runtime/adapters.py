@@ -1,0 +1,134 @@
+"""Lists the adapters, and picks the runtime and adapter to use."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from wgtensor.errors import DeviceError
+from wgtensor.runtime import backend
+from wgtensor.runtime.capabilities import MatrixUnits
+
+_KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "Unknown": "unknown", "CPU": "software"}
+# OpenGL lacks what the kernels need, and Dawn's Null backend computes nothing.
+_USABLE_BACKENDS = ("Vulkan", "Metal", "D3D12")
+_NO_ADAPTER = (
+    "no WebGPU adapter was found. Install your GPU's driver (on Linux, its Vulkan driver). To run on the "
+    "CPU instead, install a software one: on Debian or Ubuntu, `sudo apt-get install mesa-vulkan-drivers`"
+)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A GPU, or a software stand-in for one. `devices` lists them, best first."""
+
+    index: int
+    name: str
+    #: "discrete", "integrated", "unknown" or "software".
+    kind: str
+    backend: str
+    driver: str
+    #: "wgpu" or "dawn".
+    runtime: str
+    features: frozenset[str] = field(repr=False, compare=False)
+    limits: Mapping[str, int] = field(repr=False, compare=False)
+    _matrices: MatrixUnits | None = field(repr=False, compare=False)
+    _memory_bytes: int | None = field(repr=False, compare=False)
+    _native: Any = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.backend}, {self.runtime})"
+
+
+@cache
+def list_adapters(runtime: str) -> tuple[Adapter, ...]:
+    api = backend.load(runtime)
+    with backend.quiet_stderr():
+        found = api.package.gpu.enumerate_adapters_sync()
+    usable = [native for native in found if native.info["backend_type"] in _USABLE_BACKENDS]
+    usable.sort(
+        key=lambda native: (
+            list(_KINDS.values()).index(_KINDS.get(native.info["adapter_type"], "unknown")),
+            _USABLE_BACKENDS.index(native.info["backend_type"]),
+        )
+    )
+    return tuple(_describe(api, index, native) for index, native in enumerate(usable))
+
+
+def _describe(api: backend.Backend, index: int, native: Any) -> Adapter:
+    properties = api.extras.get_adapter_properties(native) if api.name == "dawn" else {}
+    heaps = [heap["size"] for heap in properties.get("memory_heaps", ()) if "device-local" in heap["properties"]]
+    return Adapter(
+        index=index,
+        name=native.info["device"],
+        kind=_KINDS.get(native.info["adapter_type"], "unknown"),
+        backend=native.info["backend_type"],
+        driver=native.info["description"],
+        runtime=api.name,
+        features=frozenset(native.features),
+        limits=dict(native.limits),
+        _matrices=_matrix_units(native, properties.get("subgroup_matrix_configs", ())),
+        _memory_bytes=max(heaps, default=None),
+        _native=native,
+    )
+
+
+def _matrix_units(native: Any, configs: Any) -> MatrixUnits | None:
+    if not {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"} <= native.features:
+        return None
+    usable = [
+        config
+        for config in configs
+        if (config["component_type"], config["result_component_type"]) == ("f16", "f32")
+        and config["m"] == config["n"] == config["k"] in (8, 16)
+    ]
+    if not usable:
+        return None
+    best = max(usable, key=lambda config: config["m"])
+    varies = best["min_subgroup_size"] != best["max_subgroup_size"]
+    if varies and "subgroup-size-control" not in native.features:
+        return None
+    return MatrixUnits(best["m"], best["n"], best["k"], best["min_subgroup_size"], varies)
+
+
+def _pick(adapters: tuple[Adapter, ...], wanted: int | str | None) -> Adapter:
+    if not adapters:
+        raise DeviceError(_NO_ADAPTER)
+    if wanted is None:
+        return adapters[0]
+    text = str(wanted).strip().lower()
+    for adapter in adapters:
+        if text == str(adapter.index) or (not text.isdigit() and text in str(adapter).lower()):
+            return adapter
+    choices = "; ".join(f"{adapter.index}: {adapter}" for adapter in adapters)
+    raise DeviceError(f"no adapter matches {wanted!r}. The adapters are {choices}")
+
+
+def choose_runtime(wanted: int | str | None = None) -> tuple[str, str]:
+    """The runtime for the adapter that `wanted` names, and the reason for it."""
+    forced = os.environ.get("WGTENSOR_RUNTIME", "").strip().lower()
+    if forced:
+        if forced not in ("wgpu", "dawn"):
+            raise DeviceError(f"WGTENSOR_RUNTIME must be wgpu or dawn, not {forced!r}")
+        return forced, f"WGTENSOR_RUNTIME={forced}"
+    if importlib.util.find_spec("wgpudawn") is None:
+        return "wgpu", 'the default; tensor cores need the "dawn" extra'
+    try:
+        has_matrices = _pick(list_adapters("dawn"), wanted)._matrices is not None
+    except (DeviceError, ImportError, OSError):
+        return "wgpu", "Dawn is installed but finds no such adapter"
+    if has_matrices:
+        return "dawn", "Dawn is installed and the adapter has subgroup matrices"
+    return "wgpu", "Dawn is installed but the adapter has no subgroup matrices"
+
+
+def choose_adapter(wanted: int | str | None = None) -> tuple[Adapter, str]:
+    """The adapter with that index or that text in its name, else WGTENSOR_DEVICE's, else the best."""
+    if wanted is None:
+        wanted = os.environ.get("WGTENSOR_DEVICE") or None
+    runtime, reason = choose_runtime(wanted)
+    return _pick(list_adapters(runtime), wanted), reason

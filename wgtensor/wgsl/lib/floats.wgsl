@@ -1,0 +1,65 @@
+// Shader compilers assume that every float is finite, so special values are made and tested as bits.
+
+// Hides a value from the optimiser, which cannot know that `params.zero` is 0. Nothing is contracted,
+// reassociated or folded across this call.
+fn opaque(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ params.zero);
+}
+
+fn infinity() -> f32 {
+    return bitcast<f32>(0x7f800000u | params.zero);
+}
+
+fn minus_infinity() -> f32 {
+    return bitcast<f32>(0xff800000u | params.zero);
+}
+
+fn quiet_nan() -> f32 {
+    return bitcast<f32>(0x7fc00000u | params.zero);
+}
+
+fn magnitude_bits(x: f32) -> u32 {
+    return bitcast<u32>(x) & 0x7fffffffu;
+}
+
+fn is_nan(x: f32) -> bool {
+    return magnitude_bits(x) > 0x7f800000u;
+}
+
+fn is_inf(x: f32) -> bool {
+    return magnitude_bits(x) == 0x7f800000u;
+}
+
+fn is_finite(x: f32) -> bool {
+    return magnitude_bits(x) < 0x7f800000u;
+}
+
+// An integer that orders as the float does, with -0 equal to 0. NaNs lie beyond the infinities.
+fn order_key(x: f32) -> i32 {
+    let magnitude = i32(magnitude_bits(x));
+    return select(magnitude, -magnitude, bitcast<i32>(x) < 0);
+}
+
+// The larger value, or NaN if either is.
+fn float_max(a: f32, b: f32) -> f32 {
+    let take_a = is_nan(a) || (!is_nan(b) && order_key(a) >= order_key(b));
+    return bitcast<f32>(select(bitcast<u32>(b), bitcast<u32>(a), take_a));
+}
+
+fn float_min(a: f32, b: f32) -> f32 {
+    let take_a = is_nan(a) || (!is_nan(b) && order_key(a) <= order_key(b));
+    return bitcast<f32>(select(bitcast<u32>(b), bitcast<u32>(a), take_a));
+}
+
+// The nearest float16, ties to even. Drivers fold `f32(f16(x))` away, or round it as they like.
+fn nearest_half(x: f32) -> f32 {
+    let magnitude = magnitude_bits(x);
+    var rounded = (magnitude + 0xfffu + ((magnitude >> 13u) & 1u)) & 0xffffe000u;
+    if magnitude < 0x38800000u {
+        // Subnormal halves are the multiples of 2^-24.
+        rounded = bitcast<u32>(round(abs(x) * 0x1p24f) * 0x1p-24f);
+    }
+    rounded = select(rounded, 0x7f800000u, rounded > 0x477fe000u);
+    rounded = select(rounded, magnitude, is_nan(x));
+    return bitcast<f32>(rounded | (bitcast<u32>(x) & 0x80000000u));
+}

@@ -1,0 +1,194 @@
+"""Drops dead instructions and gathers the rest into groups, each of which becomes one kernel.
+
+A group stays open until something outside it reads one of its values. Nothing depends on an open group,
+so it can take in another step, or merge with another open group, without making a cycle, and running
+groups in the order of their last instructions is always valid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.stream.instructions import Instruction, Launch, Step
+from wgtensor.stream.values import Value
+
+MAX_STEPS = 40
+# A heavy kernel inlines its accessor many times, and compile time grows with it.
+MAX_STEPS_IN_LAUNCH = 20
+# Joining delays the whole group, which keeps its inputs in memory for longer.
+_MAX_DELAY = 48
+_MAX_DELAY_OF_LAUNCH = 12
+
+
+class Group:
+    """Steps over the same elements, with at most one launch before or after them."""
+
+    __slots__ = ("bindings", "launch", "position", "seed", "steps")
+
+    def __init__(self, position: int, launch: Launch | None, bindings: int) -> None:
+        self.position = position
+        self.launch = launch
+        self.steps: list[Step] = []
+        #: The launch's output that steps may continue from.
+        self.seed: Value | None = None
+        #: An upper bound.
+        self.bindings = bindings
+
+    def instructions(self) -> list[Instruction]:
+        if self.launch is None:
+            return [*self.steps]
+        return [*self.steps, self.launch] if self.seed is None else [self.launch, *self.steps]
+
+    def values(self) -> Iterator[Value]:
+        for step in self.steps:
+            yield step.out
+        if self.launch is not None:
+            yield from self.launch.outputs.values()
+
+    def close(self) -> None:
+        for step in self.steps:
+            step.out.group = None
+        if self.launch is not None:
+            for value in self.launch.outputs.values():
+                value.group = None
+
+
+def drop_dead(instructions: list[Instruction]) -> list[Instruction]:
+    """The instructions that matter, with each value's `readers` counted."""
+    live: list[Instruction] = []
+    for instruction in reversed(instructions):
+        if isinstance(instruction, Step):
+            out = instruction.out
+            if not out.readers and not out.is_held():
+                continue
+        elif instruction.fault is None and not any(
+            out.readers or out.is_held() for out in instruction.outputs.values()
+        ):
+            continue
+        for value in instruction.reads:
+            value.readers += 1
+        live.append(instruction)
+    live.reverse()
+    return live
+
+
+def fuse(instructions: list[Instruction], caps: Capabilities, enabled: bool = True) -> list[Group]:
+    """Groups in an order that can run. Afterwards `readers` counts only reads from other groups."""
+    groups: list[Group] = []
+    for position, instruction in enumerate(drop_dead(instructions)):
+        if isinstance(instruction, Step):
+            group = _place_step(instruction, position, groups, caps)
+        else:
+            group = _place_launch(instruction, position, groups, caps)
+        if not enabled:
+            group.close()
+    groups = [group for group in groups if group.position >= 0]
+    for group in groups:
+        group.close()
+    groups.sort(key=attrgetter("position"))
+    return groups
+
+
+def _place_step(step: Step, position: int, groups: list[Group], caps: Capabilities) -> Group:
+    size, largest = step.out.size, caps.binding_bytes
+    bindings = 1 if step.out.capacity <= largest else caps.parts(step.out.capacity)
+    producers: list[Value] = []
+    for operand in step.operands:
+        if isinstance(operand, bytes) or (value := operand[0]) is None:
+            continue
+        bindings += 1 if value.capacity <= largest else caps.parts(value.capacity)
+        if (source := value.group) is None:
+            continue
+        if source.launch is None:
+            usable = position - source.position <= _MAX_DELAY
+        else:
+            usable = position - source.position <= _MAX_DELAY_OF_LAUNCH and (
+                value is source.seed or value not in source.launch.outputs.values()
+            )
+        if usable and value.size == size and operand[1].is_dense:
+            producers.append(value)
+        else:
+            source.close()
+
+    group = None
+    for value in producers:
+        source = value.group
+        if source is None or source is group:
+            continue
+        if group is None and _fits(source, None, bindings, caps):
+            group = source
+        elif group is not None and _fits(group, source, bindings, caps):
+            _merge(group, source)
+        else:
+            source.close()
+    if group is None:
+        group = Group(position, None, 0)
+        groups.append(group)
+    for value in producers:
+        if value.group is group:
+            bindings -= _absorb_read(value, caps)
+    group.steps.append(step)
+    group.position = position
+    group.bindings += bindings
+    step.out.group = group
+    return group
+
+
+def _fits(group: Group, other: Group | None, bindings: int, caps: Capabilities) -> bool:
+    steps, has_launch = len(group.steps), group.launch is not None
+    if other is not None:
+        if has_launch and other.launch is not None:
+            return False
+        steps, has_launch = steps + len(other.steps), has_launch or other.launch is not None
+        bindings += other.bindings - 1
+    limit = MAX_STEPS_IN_LAUNCH if has_launch else MAX_STEPS
+    return steps < limit and group.bindings + bindings - 1 <= caps.max_bindings
+
+
+def _merge(group: Group, other: Group) -> None:
+    for value in other.values():
+        value.group = group
+    group.steps += other.steps
+    group.bindings += other.bindings
+    if other.launch is not None:
+        group.launch, group.seed = other.launch, other.seed
+    other.position, other.steps, other.launch, other.seed = -1, [], None, None
+
+
+def _absorb_read(value: Value, caps: Capabilities) -> int:
+    """Notes that a read of `value` comes from a register, and returns the bindings that this saves."""
+    value.readers -= 1
+    parts = caps.parts(value.capacity)
+    return parts if value.readers or value.is_held() else 2 * parts
+
+
+def _place_launch(launch: Launch, position: int, groups: list[Group], caps: Capabilities) -> Group:
+    bindings = int(launch.fault is not None)
+    for value in (*launch.inputs.values(), *launch.outputs.values()):
+        bindings += caps.parts(value.capacity)
+    fused = launch.inputs.get(launch.fuses or "")
+    for value in launch.reads:
+        if value.group is not None and (value is not fused or launch.reads.count(value) > 1):
+            value.group.close()
+
+    if fused is not None and (group := fused.group) is not None:
+        group.close()
+        if (
+            group.launch is None
+            and position - group.position <= _MAX_DELAY
+            and len(group.steps) <= MAX_STEPS_IN_LAUNCH
+            and group.bindings + bindings - 1 <= caps.max_bindings
+        ):
+            fused.readers -= 1
+            group.launch, group.position = launch, position
+            return group
+
+    group = Group(position, launch, bindings)
+    groups.append(group)
+    if launch.fuses in launch.outputs and launch.fuses not in launch.previous:
+        group.seed = launch.outputs[launch.fuses]
+        for value in launch.outputs.values():
+            value.group = group
+    return group

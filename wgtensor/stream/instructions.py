@@ -1,0 +1,125 @@
+"""What the queue holds: elementwise steps, and launches of hand-written kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, TypeAlias
+
+from wgtensor.dtypes import DType
+from wgtensor.layout import Layout
+from wgtensor.stream.values import Value
+
+#: A value read through a layout, a layout's own positions (no value), or the four bytes of a scalar.
+Operand: TypeAlias = tuple[Value | None, Layout] | bytes
+Param: TypeAlias = int | float | Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """WGSL that computes one element of type `dtype` from named scalars. Made by `expression`."""
+
+    label: str
+    code: str
+    #: (name, WGSL type) for each operand.
+    operands: tuple[tuple[str, str], ...]
+    dtype: DType
+
+
+@cache
+def expression(label: str, code: str, operands: tuple[tuple[str, str], ...], dtype: DType) -> Expression:
+    return Expression(label, code, operands, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A WGSL template with its constants filled in. Made by `kernel`."""
+
+    template: str
+    label: str
+    constants: Mapping[str, Any]
+    widths: Mapping[str, int]
+    fuses: str | None
+    span: int
+    streams: tuple[str, ...]
+    #: WGSL from a user, in place of the template.
+    source: str | None = None
+
+
+@cache
+def kernel(
+    template: str,
+    label: str,
+    *,
+    vec4: tuple[str, ...] = (),
+    packed: tuple[str, ...] = (),
+    fuses: str | None = None,
+    span: int = 0,
+    streams: tuple[str, ...] = (),
+    **constants: Any,
+) -> Kernel:
+    """Describes a kernel. A tensor bound as `x` is reached through `x_get(i)` and `x_set(i, value)`.
+
+    Args:
+        template: The file under `wgsl/`. It sees `constants`, `caps`, and `dtypes` by tensor name.
+        label: The name in profiles and errors.
+        vec4: Tensors whose accessors take and count vectors of four elements.
+        packed: float16 tensors whose accessors take and count `vec4u`s of eight elements.
+        fuses: A dense tensor of which the kernel reads, or writes, each element exactly once. The
+            elementwise steps that make it, or use it, may then run inside its accessor.
+        span: With `streams`, a power of two: group g touches only elements g * span to (g + 1) * span of
+            those tensors. They then take one binding each, however large they are.
+    """
+    widths = dict.fromkeys(vec4, 4) | dict.fromkeys(packed, 8)
+    return Kernel(template, label, constants, widths, fuses, span, streams)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What to raise when a kernel calls `report_fault(value, limit)`. The message may use both names."""
+
+    error: type[Exception]
+    message: str
+
+    _sites: ClassVar[dict[Fault, int]] = {}
+
+    def site(self) -> int:
+        return self._sites.setdefault(self, len(self._sites))
+
+    @classmethod
+    def at(cls, site: int) -> Fault:
+        return list(cls._sites)[site]
+
+
+class Step:
+    """One elementwise expression over all of `out`."""
+
+    __slots__ = ("expression", "operands", "out", "reads")
+
+    def __init__(self, expression: Expression, operands: list[Operand], reads: list[Value], out: Value) -> None:
+        self.expression = expression
+        self.operands = operands
+        self.reads = reads
+        self.out = out
+
+
+@dataclass(slots=True, eq=False)
+class Launch:
+    kernel: Kernel
+    groups: int
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    #: For each output that starts as a copy of an earlier value, that value.
+    previous: dict[str, Value]
+    #: Every value in `inputs` and `previous`.
+    reads: list[Value]
+    params: Mapping[str, Param]
+    flops: float
+    traffic: float
+    fault: Fault | None
+    #: The tensor that may fuse, if this launch covers all of it.
+    fuses: str | None
+
+
+Instruction: TypeAlias = Step | Launch

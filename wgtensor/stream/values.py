@@ -1,0 +1,77 @@
+"""Who owns tensor data: a view looks at a storage, which points at a value, which borrows a buffer."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from wgtensor.dtypes import DType, bool_, float16
+from wgtensor.layout import Layout
+from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.runtime.pool import Buffer
+
+if TYPE_CHECKING:
+    from wgtensor.stream.fusion import Group
+
+next_serial = itertools.count().__next__
+
+
+def stored_type(dtype: DType, caps: Capabilities) -> str:
+    """The NumPy code of an element in a buffer. Without shader-f16, a float16 is held in a float32."""
+    if dtype is float16:
+        return "f2" if caps.f16 else "f4"
+    return "u4" if dtype is bool_ else f"{dtype.kind}4"
+
+
+class Value:
+    """Elements that are written once. An in-place op makes a new value, so queued readers keep the old."""
+
+    __slots__ = ("__weakref__", "buffer", "capacity", "dtype", "group", "home", "readers", "size")
+
+    def __init__(self, size: int, dtype: DType, capacity: int, home: weakref.ref[Storage]) -> None:
+        self.size = size
+        self.dtype = dtype
+        self.capacity = capacity
+        self.home = home
+        self.buffer: Buffer | None = None
+        #: During a flush: reads that are still to be planned, and the open group that computes the value.
+        self.readers = 0
+        self.group: Group | None = None
+
+    def is_held(self) -> bool:
+        """Whether a live tensor still points at this value."""
+        storage = self.home()
+        return storage is not None and storage.value is self
+
+
+class Storage:
+    __slots__ = ("__weakref__", "edition", "error", "half", "replacements", "serial", "value", "version")
+
+    def __init__(self, size: int, dtype: DType, capacity: int) -> None:
+        self.value = Value(size, dtype, capacity, weakref.ref(self))
+        self.serial = next_serial()
+        #: Counts writes, for backward to notice that a saved tensor has changed.
+        self.version = 0
+        #: A recording that uses this storage is made again when `edition` moves, and refused when
+        #: `replacements` does.
+        self.edition = 0
+        self.replacements = 0
+        #: Why the storage will never have contents.
+        self.error: str | None = None
+        #: A parameter's float16 copy, kept by `ops.precision`.
+        self.half: Any = None
+
+    def successor(self) -> Value:
+        old = self.value
+        return Value(old.size, old.dtype, old.capacity, old.home)
+
+
+class View:
+    """All that the stream needs of a tensor."""
+
+    __slots__ = ("__weakref__", "_layout", "_storage")
+
+    def __init__(self, storage: Storage, layout: Layout) -> None:
+        self._storage = storage
+        self._layout = layout

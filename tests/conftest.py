@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from wgtensor.stream import stream
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=12,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=200)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore::wgtensor.SoftwareAdapterWarning")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture(autouse=True)
+def poisoned_buffers():
+    """Fills recycled buffers with NaN, so that a kernel cannot pass by leaving an element unwritten."""
+    stream.planner.poison = True
+    yield
+    # A kernel that does not compile disables the device, which would hide the state of every later test.
+    stream.device.failure = None
+
+
+@pytest.fixture
+def shared_data():
+    """Finds a file of reference data that is kept outside the repository, or skips the test."""
+
+    def find(name):
+        if not (SHARED_DATA / name).exists():
+            pytest.skip(f"{name} is not in ../shared/data")
+        return SHARED_DATA / name
+
+    return find

@@ -1,0 +1,74 @@
+"""An autograd tensor engine on WebGPU."""
+
+from wgtensor import _engine, _profile, _serialization, ops
+from wgtensor._capture import capture
+from wgtensor._engine import *
+from wgtensor._profile import *
+from wgtensor._serialization import *
+from wgtensor._tensor import Tensor
+from wgtensor._version import __version__
+from wgtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad
+from wgtensor.dtypes import bool_ as bool
+from wgtensor.dtypes import float16, float32, int32, uint32
+from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
+from wgtensor.ops.anomaly import *
+from wgtensor.ops.contractions import *
+from wgtensor.ops.creation import *
+from wgtensor.ops.custom import *
+from wgtensor.ops.datatypes import *
+from wgtensor.ops.elementwise import *
+from wgtensor.ops.indexing import *
+from wgtensor.ops.logic import *
+from wgtensor.ops.manipulation import *
+from wgtensor.ops.matmul import *
+from wgtensor.ops.precision import *
+from wgtensor.ops.recompute import *
+from wgtensor.ops.reductions import *
+from wgtensor.ops.scans import *
+from wgtensor.ops.searching import *
+from wgtensor.ops.sets import *
+from wgtensor.ops.softmax import *
+from wgtensor.ops.sorting import *
+from wgtensor.ops.trigonometry import *
+from wgtensor.ops.views import *
+from wgtensor.stream.queue import SoftwareAdapterWarning
+
+__all__ = [
+    "AnomalyError",
+    "CaptureError",
+    "CompileError",
+    "DeviceError",
+    "SoftwareAdapterWarning",
+    "Tensor",
+    "__version__",
+    "bool",
+    "capture",
+    "enable_grad",
+    "float16",
+    "float32",
+    "int32",
+    "is_grad_enabled",
+    "no_grad",
+    "uint32",
+]
+__all__ += _engine.__all__ + _profile.__all__ + _serialization.__all__
+__all__ += ops.anomaly.__all__
+__all__ += ops.contractions.__all__
+__all__ += ops.creation.__all__
+__all__ += ops.custom.__all__
+__all__ += ops.datatypes.__all__
+__all__ += ops.elementwise.__all__
+__all__ += ops.indexing.__all__
+__all__ += ops.logic.__all__
+__all__ += ops.manipulation.__all__
+__all__ += ops.matmul.__all__
+__all__ += ops.precision.__all__
+__all__ += ops.recompute.__all__
+__all__ += ops.reductions.__all__
+__all__ += ops.scans.__all__
+__all__ += ops.searching.__all__
+__all__ += ops.sets.__all__
+__all__ += ops.softmax.__all__
+__all__ += ops.sorting.__all__
+__all__ += ops.trigonometry.__all__
+__all__ += ops.views.__all__

@@ -1,0 +1,3 @@
+"""GPU time for each kernel."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Saving and loading tensors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Finding the op that made a NaN or an infinity."""
+
+__all__: list[str] = []

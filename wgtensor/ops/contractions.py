@@ -1,0 +1,3 @@
+"""Products that lower to matmul."""
+
+__all__: list[str] = []

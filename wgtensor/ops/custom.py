@@ -1,0 +1,3 @@
+"""Ops that users define."""
+
+__all__: list[str] = []

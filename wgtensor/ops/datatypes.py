@@ -1,0 +1,3 @@
+"""Questions about types, and the inspection API."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Comparisons, tests, and logical and bitwise ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Joining, splitting and rearranging tensors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Trading arithmetic for memory in backward."""
+
+__all__: list[str] = []

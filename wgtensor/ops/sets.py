@@ -1,0 +1,3 @@
+"""Distinct elements."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Stable sorting."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Trigonometric and hyperbolic functions."""
+
+__all__: list[str] = []

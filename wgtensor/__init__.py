@@ -24,6 +24,7 @@ from wgtensor.ops.matmul import *
 from wgtensor.ops.precision import *
 from wgtensor.ops.recompute import *
 from wgtensor.ops.reductions import *
+from wgtensor.ops.repetition import *
 from wgtensor.ops.scans import *
 from wgtensor.ops.searching import *
 from wgtensor.ops.sets import *
@@ -65,6 +66,7 @@ __all__ += ops.matmul.__all__
 __all__ += ops.precision.__all__
 __all__ += ops.recompute.__all__
 __all__ += ops.reductions.__all__
+__all__ += ops.repetition.__all__
 __all__ += ops.scans.__all__
 __all__ += ops.searching.__all__
 __all__ += ops.sets.__all__

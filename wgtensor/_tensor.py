@@ -157,6 +157,15 @@ class Tensor(Variable):
     copy = views.copy
     sum = reductions.sum
     mean = reductions.mean
+    all = reductions.all
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    max = reductions.max
+    min = reductions.min
+    prod = reductions.prod
+    std = reductions.std
+    var = reductions.var
 
     __neg__ = elementwise.negative
     __add__ = elementwise.add

@@ -83,6 +83,35 @@ def permute(layout: Layout, axes: Shape) -> Layout:
     return strided(shape, tuple(layout.strides[axis] for axis in axes), layout.offset)
 
 
+def narrow(layout: Layout, axis: int, start: int, stop: int) -> Layout:
+    shape = (*layout.shape[:axis], stop - start, *layout.shape[axis + 1 :])
+    return strided(shape, layout.strides, layout.offset + start * layout.strides[axis])
+
+
+def select(layout: Layout, axis: int, index: int) -> Layout:
+    shape, strides = (each[:axis] + each[axis + 1 :] for each in (layout.shape, layout.strides))
+    return strided(shape, strides, layout.offset + index * layout.strides[axis])
+
+
+def flip(layout: Layout, axes: Shape) -> Layout:
+    strides = tuple(-stride if axis in axes else stride for axis, stride in enumerate(layout.strides))
+    offset = layout.offset + sum((layout.shape[axis] - 1) * layout.strides[axis] for axis in axes)
+    return strided(layout.shape, strides, offset)
+
+
+def diagonal(layout: Layout, rows: int, columns: int, shift: int) -> Layout:
+    """The elements [i, i + shift] of the axes `rows` and `columns`, which become one last axis."""
+    shape, strides = layout.shape, layout.strides
+    row, column = max(-shift, 0), max(shift, 0)
+    length = max(min(shape[rows] - row, shape[columns] - column), 0)
+    others = [axis for axis in range(len(shape)) if axis not in (rows, columns)]
+    return strided(
+        (*(shape[axis] for axis in others), length),
+        (*(strides[axis] for axis in others), strides[rows] + strides[columns]),
+        layout.offset + row * strides[rows] + column * strides[columns],
+    )
+
+
 @_cached
 def reshape(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in the same order under another shape, or None if that takes a copy."""
@@ -113,10 +142,21 @@ def broadcast_shapes(shapes: tuple[Shape, ...], op: str) -> Shape:
     return tuple(result)
 
 
+def is_sequence(values: Any) -> bool:
+    return isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
+
+
+def as_integer(value: Any, op: str, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be an integer, not {value!r}") from None
+
+
 def as_integers(values: Any, op: str, name: str) -> Shape:
     """One integer or several, as a tuple of Python ints."""
     try:
-        if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
+        if is_sequence(values):
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
@@ -131,10 +171,7 @@ def as_shape(shape: Any, op: str) -> Shape:
 
 
 def normalize_axis(axis: int, ndim: int, op: str) -> int:
-    try:
-        axis = operator.index(axis)
-    except TypeError:
-        raise TypeError(f"{op}: axis must be an integer, not {axis!r}") from None
+    axis = as_integer(axis, op, "axis")
     if not -ndim <= axis < ndim:
         raise AxisError(axis, ndim, op)
     return axis % ndim

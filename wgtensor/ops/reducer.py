@@ -88,10 +88,9 @@ def _stage(
         chunks = max(chunks, min(ceil_div(8 * caps.cores, boxes), count // (deep * _MIN_RUN)))
     chunk = layout.round_up(ceil_div(count, chunks), deep)
     chunks = ceil_div(count, chunk)
-    if deep == 1:
-        tree = "none"
-    else:
-        tree = "subgroups" if deep == _LANES and caps.subgroups and combine == "sum" else "memory"
+    tree = "none" if deep == 1 else "memory"
+    if deep == _LANES and caps.subgroups and combine == "sum":
+        tree = "subgroups"
     stage = kernel(
         "reduce/reduce.wgsl",
         combine,

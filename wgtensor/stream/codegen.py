@@ -99,6 +99,7 @@ def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
         uses_subgroups=any(name.startswith("subgroup") for name in names),
         fields=fields,
         bindings=bindings,
+        atomic=kernel.atomic if kernel else (),
         fault_binding=len(writable) + 1 if signature.reports_faults else 0,
     )
     words = 2 + sum(1 if isinstance(kind, str) else 2 * kind for _, kind in fields)

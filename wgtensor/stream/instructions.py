@@ -45,6 +45,7 @@ class Kernel:
     streams: tuple[str, ...]
     #: WGSL from a user, in place of the template.
     source: str | None = None
+    atomic: tuple[str, ...] = ()
 
 
 @cache
@@ -54,6 +55,7 @@ def kernel(
     *,
     vec4: tuple[str, ...] = (),
     packed: tuple[str, ...] = (),
+    atomic: tuple[str, ...] = (),
     fuses: str | None = None,
     span: int = 0,
     streams: tuple[str, ...] = (),
@@ -66,13 +68,15 @@ def kernel(
         label: The name in profiles and errors.
         vec4: Tensors whose accessors take and count vectors of four elements.
         packed: float16 tensors whose accessors take and count `vec4u`s of eight elements.
+        atomic: Integer tensors that also get `x_add(i, value)`, `x_min`, `x_max` and `x_exchange`, each of
+            which returns the old value.
         fuses: A dense tensor of which the kernel reads, or writes, each element exactly once. The
             elementwise steps that make it, or use it, may then run inside its accessor.
         span: With `streams`, a power of two: group g touches only elements g * span to (g + 1) * span of
             those tensors. They then take one binding each, however large they are.
     """
     widths = dict.fromkeys(vec4, 4) | dict.fromkeys(packed, 8)
-    return Kernel(template, label, constants, widths, fuses, span, streams)
+    return Kernel(template, label, constants, widths, fuses, span, streams, atomic=atomic)
 
 
 @dataclass(frozen=True)

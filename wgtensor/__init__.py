@@ -17,6 +17,7 @@ from wgtensor.ops.creation import *
 from wgtensor.ops.custom import *
 from wgtensor.ops.datatypes import *
 from wgtensor.ops.elementwise import *
+from wgtensor.ops.exponentials import *
 from wgtensor.ops.indexing import *
 from wgtensor.ops.logic import *
 from wgtensor.ops.manipulation import *
@@ -25,6 +26,7 @@ from wgtensor.ops.precision import *
 from wgtensor.ops.recompute import *
 from wgtensor.ops.reductions import *
 from wgtensor.ops.repetition import *
+from wgtensor.ops.rounding import *
 from wgtensor.ops.scans import *
 from wgtensor.ops.searching import *
 from wgtensor.ops.sets import *
@@ -59,6 +61,7 @@ __all__ += ops.creation.__all__
 __all__ += ops.custom.__all__
 __all__ += ops.datatypes.__all__
 __all__ += ops.elementwise.__all__
+__all__ += ops.exponentials.__all__
 __all__ += ops.indexing.__all__
 __all__ += ops.logic.__all__
 __all__ += ops.manipulation.__all__
@@ -67,6 +70,7 @@ __all__ += ops.precision.__all__
 __all__ += ops.recompute.__all__
 __all__ += ops.reductions.__all__
 __all__ += ops.repetition.__all__
+__all__ += ops.rounding.__all__
 __all__ += ops.scans.__all__
 __all__ += ops.searching.__all__
 __all__ += ops.sets.__all__

@@ -1,9 +1,9 @@
 // Shader compilers assume that every float is finite, so special values are made and tested as bits.
 
 // Hides a value from the optimiser, which cannot know that `params.zero` is 0. Nothing is contracted,
-// reassociated or folded across this call.
+// reassociated or folded across this call. It adds, because two exclusive ors in a row would cancel.
 fn opaque(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ params.zero);
+    return bitcast<f32>(bitcast<u32>(x) + params.zero);
 }
 
 fn infinity() -> f32 {
@@ -32,6 +32,31 @@ fn is_inf(x: f32) -> bool {
 
 fn is_finite(x: f32) -> bool {
     return magnitude_bits(x) < 0x7f800000u;
+}
+
+fn sign_bit(x: f32) -> bool {
+    return bitcast<i32>(x) < 0;
+}
+
+fn float_abs(x: f32) -> f32 {
+    return bitcast<f32>(magnitude_bits(x));
+}
+
+fn negated(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u);
+}
+
+fn negated_if(x: f32, condition: bool) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ select(0u, 0x80000000u, condition));
+}
+
+// The magnitude of `x` with the sign of `source`.
+fn with_sign(x: f32, source: f32) -> f32 {
+    return bitcast<f32>(magnitude_bits(x) | (bitcast<u32>(source) & 0x80000000u));
+}
+
+fn nan_if(x: f32, condition: bool) -> f32 {
+    return select(x, quiet_nan(), condition);
 }
 
 // An integer that orders as the float does, with -0 equal to 0. NaNs lie beyond the infinities.

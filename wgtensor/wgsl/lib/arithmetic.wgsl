@@ -1,0 +1,129 @@
+// Division, remainders and roots with IEEE's answers. A GPU's own are a few units in the last place off.
+
+fn exponent_field(x: f32) -> u32 {
+    return magnitude_bits(x) >> 23u;
+}
+
+// The 24 significant bits of a normal float.
+fn significand(x: f32) -> u32 {
+    return (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
+}
+
+fn is_normal(x: f32) -> bool {
+    return exponent_field(x) - 1u < 254u;
+}
+
+// Zero, or a subnormal, which most adapters treat as zero.
+fn is_tiny(x: f32) -> bool {
+    return exponent_field(x) == 0u;
+}
+
+// `n` is from -126 to 127.
+fn two_to_the(n: i32) -> f32 {
+    return bitcast<f32>(u32(n + 127) << 23u);
+}
+
+// x * 2^n, which overflows and underflows as it should.
+fn times_two_to_the(x: f32, n: i32) -> f32 {
+    let bounded = clamp(n, -252, 254);
+    return opaque(opaque(x) * two_to_the(bounded >> 1u)) * two_to_the(bounded - (bounded >> 1u));
+}
+
+fn float_sign(x: f32) -> f32 {
+    return nan_if(select(with_sign(1.0, x), 0.0, x == 0.0), is_nan(x));
+}
+
+// a / b to within the hardware's error. A GPU multiplies by 1 / b, which underflows for the largest divisors.
+fn quotient(a: f32, b: f32) -> f32 {
+    let scale = select(1.0, 0.25, exponent_field(b) > 252u);
+    return (a * scale) / opaque(b * scale);
+}
+
+// a / b, rounded to nearest, so that 6 / 3 is exactly 2 on every adapter.
+fn float_divide(a: f32, b: f32) -> f32 {
+    let q = opaque(quotient(a, b));
+    // a - q * b is small, so the low 32 bits of the significands' product give it exactly.
+    let shift = exponent_field(a) + 150u - exponent_field(b) - exponent_field(q);
+    let residual = bitcast<i32>((significand(a) << (shift & 31u)) - significand(q) * significand(b));
+    let corrected = q + q * (f32(residual) / (f32(significand(q)) * f32(significand(b))));
+    let is_off = 4u * int_magnitude(residual) > select(2u, 1u, significand(q) == 0x800000u) * significand(b);
+    return select(q, corrected, is_off && is_normal(a) && is_normal(b) && is_normal(q));
+}
+
+// part / whole, or 0 where the whole is 0.
+fn share_of(part: f32, whole: f32) -> f32 {
+    return select(quotient(part, whole), 0.0, is_tiny(whole));
+}
+
+fn float_sqrt(x: f32) -> f32 {
+    let root = opaque(sqrt(x));
+    // As in `float_divide`, the exact residual says how many last places the hardware is off.
+    let shift = exponent_field(x) + 150u - 2u * exponent_field(root);
+    let residual = bitcast<i32>((significand(x) << (shift & 31u)) - significand(root) * significand(root));
+    let corrected = root + root * (0.5 * f32(residual) / (f32(significand(root)) * f32(significand(root))));
+    let is_off = int_magnitude(residual) > significand(root);
+    let result = select(x, select(root, corrected, is_off), is_normal(x));
+    return select(nan_if(result, sign_bit(x)), with_sign(opaque(0.0), x), is_tiny(x));
+}
+
+fn float_hypot(a: f32, b: f32) -> f32 {
+    let exponent = clamp(i32(max(exponent_field(a), exponent_field(b))) - 127, -126, 126);
+    let x = opaque(a * two_to_the(-exponent));
+    let y = opaque(b * two_to_the(-exponent));
+    return select(float_sqrt(x * x + y * y) * two_to_the(exponent), infinity(), is_inf(a) || is_inf(b));
+}
+
+// The remainder with the sign of `a`. Long division of the significands makes it exact.
+fn float_fmod(a: f32, b: f32) -> f32 {
+    if !is_finite(a) || is_nan(b) || is_tiny(b) {
+        return quiet_nan();
+    }
+    if magnitude_bits(a) < magnitude_bits(b) {
+        return a;
+    }
+    var rest = significand(a) % significand(b);
+    for (var places = exponent_field(a) - exponent_field(b); places > 0u; places -= min(places, 8u)) {
+        rest = (rest << min(places, 8u)) % significand(b);
+    }
+    return with_sign(times_two_to_the(f32(rest), i32(exponent_field(b)) - 150), a);
+}
+
+fn float_remainder(a: f32, b: f32) -> f32 {
+    let rest = float_fmod(a, b);
+    return with_sign(select(rest, rest + b, magnitude_bits(rest) != 0u && sign_bit(a) != sign_bit(b)), b);
+}
+
+// Agrees with `float_remainder`, as in Python: 1 // 0.1 is 9. An infinite operand gives a / b.
+fn float_floor_divide(a: f32, b: f32) -> f32 {
+    let rest = float_fmod(a, b);
+    let is_ordinary = is_finite(a) && is_normal(b);
+    let whole = float_divide(select(a, a - rest, is_ordinary), b);
+    let negative = sign_bit(a) != sign_bit(b);
+    let lowered = whole - f32(is_ordinary && negative && magnitude_bits(rest) != 0u);
+    let below = floor(lowered);
+    return negated_if(float_abs(below + f32(float_less(0.5, lowered - below))), negative);
+}
+
+fn round_to_places(x: f32, scale: f32) -> f32 {
+    let scaled = opaque(x * scale);
+    return select(x, with_sign(float_divide(round(scaled), scale), x), is_finite(scaled));
+}
+
+fn next_float(x: f32, toward: f32) -> f32 {
+    let outward = (order_key(x) < order_key(toward)) != sign_bit(x);
+    let moved = select(bitcast<u32>(x) - 1u, bitcast<u32>(x) + 1u, outward);
+    var bits = select(moved, (bitcast<u32>(toward) & 0x80000000u) | 1u, magnitude_bits(x) == 0u);
+    bits = select(bits, bitcast<u32>(toward), order_key(x) == order_key(toward));
+    return bitcast<f32>(select(0x7fc00000u, bits, neither_nan(x, toward)));
+}
+
+// The same among float16 values, which lie 2^13 float32 places apart, and 2^-24 apart near zero.
+fn next_half(x: f32, toward: f32) -> f32 {
+    let near = next_float(x, toward);
+    if is_nan(near) || order_key(x) == order_key(toward) {
+        return near;
+    }
+    let spacing = two_to_the(max(i32(exponent_field(near)) - 137, -24));
+    let moved = abs(x) + select(-spacing, spacing, magnitude_bits(near) > magnitude_bits(x));
+    return with_sign(select(moved, 65504.0, is_inf(x)), near);
+}

@@ -1,0 +1,56 @@
+// Integer arithmetic with NumPy's answers. Division works on magnitudes, since drivers get signed `%` wrong.
+
+fn int_magnitude(x: i32) -> u32 {
+    return select(bitcast<u32>(x), 0u - bitcast<u32>(x), x < 0);
+}
+
+fn signed_if(magnitude: u32, negative: bool) -> i32 {
+    return bitcast<i32>(select(magnitude, 0u - magnitude, negative));
+}
+
+fn uint_divide(a: u32, b: u32) -> u32 {
+    return select(a / max(b, 1u), 0u, b == 0u);
+}
+
+fn int_fmod(a: i32, b: i32) -> i32 {
+    return signed_if(int_magnitude(a) % max(int_magnitude(b), 1u), a < 0);
+}
+
+fn int_remainder(a: i32, b: i32) -> i32 {
+    let rest = int_fmod(a, b);
+    return select(rest, rest + b, rest != 0 && (a ^ b) < 0);
+}
+
+fn int_floor_divide(a: i32, b: i32) -> i32 {
+    let negative = (a ^ b) < 0;
+    let rounding = select(0u, int_magnitude(b) - 1u, negative);
+    return signed_if(uint_divide(int_magnitude(a) + rounding, int_magnitude(b)), negative);
+}
+
+// Ties go to the even multiple.
+fn nearest_multiple(x: u32, unit: u32) -> u32 {
+    let count = x / unit;
+    return (count + u32(2u * (x - count * unit) + (count & 1u) > unit)) * unit;
+}
+
+fn int_nearest_multiple(x: i32, unit: u32) -> i32 {
+    return signed_if(nearest_multiple(int_magnitude(x), unit), x < 0);
+}
+
+fn wrapping_pow(base: u32, exponent: u32) -> u32 {
+    var result = 1u;
+    var factor = base;
+    for (var rest = exponent; rest != 0u; rest >>= 1u) {
+        result *= select(1u, factor, (rest & 1u) != 0u);
+        factor *= factor;
+    }
+    return result;
+}
+
+// The low and high words of a product.
+fn wide_product(a: u32, b: u32) -> vec2u {
+    let low = (a & 0xffffu) * (b & 0xffffu);
+    let first = (a >> 16u) * (b & 0xffffu) + (low >> 16u);
+    let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
+    return vec2u(a * b, (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u));
+}

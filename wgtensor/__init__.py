@@ -1,6 +1,9 @@
 """An autograd tensor engine on WebGPU."""
 
-from wgtensor import _engine, _profile, _serialization, ops
+import importlib
+from typing import TYPE_CHECKING
+
+from wgtensor import _einops, _engine, _profile, _serialization, ops
 from wgtensor._capture import capture
 from wgtensor._engine import *
 from wgtensor._profile import *
@@ -78,3 +81,20 @@ __all__ += ops.softmax.__all__
 __all__ += ops.sorting.__all__
 __all__ += ops.trigonometry.__all__
 __all__ += ops.views.__all__
+
+__array_api_version__ = ops.interop.ARRAY_API_VERSIONS[-1]
+
+_einops.register_when_imported()
+
+_SUBMODULES = ("distributed", "export", "models", "nn", "optim", "random", "testing")
+_NARROWED = {"float64": "float32", "int64": "int32", "int16": "int32", "int8": "int32", "uint8": "int32"}
+
+# Type checkers would take any misspelt name for an attribute that this provides.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imports the larger submodules on first use."""
+        if name in _SUBMODULES:
+            return importlib.import_module(f"wgtensor.{name}")
+        hint = f"; WebGPU has no such type, so use {_NARROWED[name]}" if name in _NARROWED else ""
+        raise AttributeError(f"module 'wgtensor' has no attribute {name!r}{hint}")

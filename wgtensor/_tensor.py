@@ -2,20 +2,69 @@
 
 from __future__ import annotations
 
+import builtins
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from wgtensor import dtypes
 from wgtensor.autograd.backward import run_backward
 from wgtensor.autograd.graph import Hook, Variable, make_leaf, wrap
-from wgtensor.ops import core, elementwise, indexing, reductions, views
+from wgtensor.ops import (
+    contractions,
+    core,
+    elementwise,
+    exponentials,
+    indexing,
+    interop,
+    logic,
+    manipulation,
+    matmul,
+    methods,
+    pickling,
+    printing,
+    reductions,
+    repetition,
+    rounding,
+    scans,
+    searching,
+    softmax,
+    sorting,
+    trigonometry,
+    views,
+)
 from wgtensor.ops.core import ArrayLike
 from wgtensor.ops.formula import in_place
+from wgtensor.runtime.adapters import Adapter
+from wgtensor.stream import stream
+
+Operator = Callable[["Tensor", ArrayLike], "Tensor"]
+
+#: An operator leaves anything else to that object's own methods, so that `tensor == None` is False.
+_OPERANDS = (Variable, float, int, np.ndarray, np.generic, list, tuple, range)
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, ArrayLike], Tensor]:
-    return lambda self, other: function(other, self)
+def _operator(function: Callable[[Any, Any], Any]) -> Operator:
+    return lambda self, other: function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Operator:
+    return lambda self, other: function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+
+
+def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator, Operator]:
+    """The plain, reflected and in-place methods of a binary op."""
+    return _operator(function), _reflected(function), _operator(in_place(function))
+
+
+def _later(module: Any, name: str) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(module, name)(*args, **kwargs)
+
+    call.__name__ = name
+    return getattr(module, name, call)
 
 
 class HookHandle:
@@ -118,6 +167,23 @@ class Tensor(Variable):
         node.hooks[handle] = hook
         return handle
 
+    def retain_grad(self) -> None:
+        """Has backward passes fill `grad` although this tensor is not a leaf."""
+        node = self._graph_node()
+        if node is None:
+            raise RuntimeError("retain_grad: this tensor does not require a gradient")
+        if node.leaf is not None:
+            return
+        owner = weakref.ref(self)
+
+        def keep(gradient: Tensor) -> None:
+            if (tensor := owner()) is not None:
+                tensor.grad = gradient.copy() if tensor.grad is None else tensor.grad + gradient
+
+        if node.hooks is None:
+            node.hooks = {}
+        node.hooks["retain_grad"] = keep
+
     def detach(self) -> Tensor:
         """The same memory, with no history."""
         return wrap(self._storage, self._layout)
@@ -126,57 +192,208 @@ class Tensor(Variable):
         """A copy on the host. It waits for the work that computes the tensor."""
         return core.download(self)
 
-    def item(self) -> Any:
-        """The only element, as a Python scalar."""
-        if self.size != 1:
-            raise ValueError(f"item: needs exactly one element, not shape {self.shape}")
-        return self.numpy().item()
+    def item(self, *index: Any) -> Any:
+        """The only element, or the one at a flat index or at an index for each axis, as a Python scalar."""
+        if len(index) == 1 and not isinstance(index[0], tuple):
+            return self.detach().reshape(self.size)[index].item()
+        if index:
+            return self.detach()[index[0] if len(index) == 1 else index].item()
+        return interop.item(self, "item", ValueError)
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python scalars."""
         return self.numpy().tolist()
 
-    def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
-        """As `reshape`, with the sizes as one argument or several."""
-        return views.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+    def tobytes(self) -> bytes:
+        """The elements as `ndarray.tobytes` gives them."""
+        return self.numpy().tobytes()
+
+    @property
+    def data(self) -> Tensor:
+        """As `detach`. Assigning to it overwrites the elements, and keeps the shape and type."""
+        return self.detach()
+
+    @data.setter
+    def data(self, source: ArrayLike) -> None:
+        source = core.as_tensor(source, "data")
+        if source.shape != self.shape:
+            raise ValueError(f"data: a tensor keeps its shape {self.shape}, and cannot take {source.shape}")
+        if source._storage is not self._storage or source._layout is not self._layout:
+            views.assign(self.detach(), source.detach(), "data")
+
+    @property
+    def device(self) -> Adapter:
+        """The adapter that holds every tensor of this process."""
+        return stream.device.adapter
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element on the host."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements on the host."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each axis, in units of `itemsize` bytes an element, as in NumPy."""
+        return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
 
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return views.permute_dims(self, range(self.ndim - 1, -1, -1))
+        return manipulation.transpose(self)
 
-    @property
-    def mT(self) -> Tensor:
-        """A view with the last two axes swapped."""
-        return views.matrix_transpose(self)
+    mT = property(views.matrix_transpose)
+    real = property(elementwise.real)
+    imag = property(elementwise.imag)
 
-    _follow_base = views.follow_base
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-    astype = views.astype
-    copy = views.copy
-    sum = reductions.sum
-    mean = reductions.mean
+    def numel(self) -> int:
+        """The same as `size`."""
+        return self.size
+
+    def dim(self) -> int:
+        """The same as `ndim`."""
+        return self.ndim
+
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in order, with no gaps."""
+        return self._layout.is_contiguous
+
+    def float(self) -> Tensor:
+        """This tensor as float32."""
+        return views.astype(self, dtypes.float32, copy=False)
+
+    def half(self) -> Tensor:
+        """This tensor as float16."""
+        return views.astype(self, dtypes.float16, copy=False)
+
+    # ndarray's methods.
     all = reductions.all
     any = reductions.any
     argmax = reductions.argmax
     argmin = reductions.argmin
     max = reductions.max
+    mean = reductions.mean
     min = reductions.min
     prod = reductions.prod
     std = reductions.std
+    sum = reductions.sum
+    trace = reductions.trace
     var = reductions.var
+    astype = views.astype
+    copy = views.copy
+    diagonal = manipulation.diagonal
+    ravel = manipulation.ravel
+    squeeze = manipulation.squeeze
+    swapaxes = manipulation.swapaxes
+    fill = methods.fill
+    flatten = methods.flatten
+    reshape = methods.reshape
+    sort = methods.sort
+    to_device = methods.to_device
+    transpose = methods.transpose
+    view = methods.view
+    clip = elementwise.clip
+    conj = elementwise.conj
+    conjugate = elementwise.conjugate
+    dot = contractions.dot
+    repeat = repetition.repeat
+    round = rounding.round
+    argsort = _later(sorting, "argsort")
+    cumprod = _later(scans, "cumprod")
+    cumsum = _later(scans, "cumsum")
+    nonzero = _later(searching, "nonzero")
+    searchsorted = _later(searching, "searchsorted")
+    take = _later(indexing, "take")
 
+    # PyTorch's most used ones, with NumPy's names for their arguments.
+    clamp = elementwise.clip
+    clone = views.copy
+    unsqueeze = manipulation.expand_dims
+    contiguous = methods.contiguous
+    copy_ = methods.copy_
+    expand = methods.expand
+    fill_ = methods.fill_
+    masked_fill = methods.masked_fill
+    permute = methods.permute
+    zero_ = methods.zero_
+    abs = elementwise.abs
+    pow = elementwise.pow
+    sqrt = elementwise.sqrt
+    square = elementwise.square
+    exp = exponentials.exp
+    log = exponentials.log
+    sigmoid = exponentials.sigmoid
+    cos = trigonometry.cos
+    sin = trigonometry.sin
+    tanh = trigonometry.tanh
+    logsumexp = reductions.logsumexp
+    log_softmax = _later(softmax, "log_softmax")
+    softmax = _later(softmax, "softmax")
+
+    __add__, __radd__, __iadd__ = _operators(elementwise.add)
+    __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
+    __mul__, __rmul__, __imul__ = _operators(elementwise.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(elementwise.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(elementwise.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(elementwise.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(elementwise.pow)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(_later(matmul, "matmul"))
+    __and__, __rand__, __iand__ = _operators(logic.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(logic.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(logic.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(logic.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(logic.bitwise_right_shift)
+    __divmod__, __rdivmod__ = _operator(elementwise.divmod), _reflected(elementwise.divmod)
     __neg__ = elementwise.negative
-    __add__ = elementwise.add
-    __radd__ = _reflected(elementwise.add)
-    __iadd__ = in_place(elementwise.add)
-    __sub__ = elementwise.subtract
-    __rsub__ = _reflected(elementwise.subtract)
-    __isub__ = in_place(elementwise.subtract)
-    __mul__ = elementwise.multiply
-    __rmul__ = _reflected(elementwise.multiply)
-    __imul__ = in_place(elementwise.multiply)
-    __truediv__ = elementwise.divide
-    __rtruediv__ = _reflected(elementwise.divide)
-    __itruediv__ = in_place(elementwise.divide)
+    __pos__ = elementwise.positive
+    __abs__ = elementwise.abs
+    __invert__ = logic.bitwise_invert
+    __round__ = rounding.round
+
+    __eq__ = _operator(logic.equal)  # type: ignore[assignment]
+    __ne__ = _operator(logic.not_equal)  # type: ignore[assignment]
+    __lt__ = _operator(logic.less)
+    __le__ = _operator(logic.less_equal)
+    __gt__ = _operator(logic.greater)
+    __ge__ = _operator(logic.greater_equal)
+    # By identity, so that parameters can be keys.
+    __hash__ = object.__hash__
+
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+    __len__ = methods.length
+    __iter__ = methods.iterate
+    __contains__ = methods.contains
+
+    __bool__ = interop.to_bool
+    __index__ = interop.to_index
+
+    def __int__(self) -> int:
+        return int(interop.item(self, "int"))
+
+    def __float__(self) -> builtins.float:
+        return float(interop.item(self, "float"))
+
+    def __complex__(self) -> complex:
+        return complex(interop.item(self, "complex"))
+
+    __repr__ = printing.to_repr
+    __str__ = printing.to_str
+    __format__ = printing.to_format
+
+    __reduce__ = pickling.reduce_tensor
+    __copy__ = pickling.shallow_copy
+    __deepcopy__ = pickling.deep_copy
+
+    __array__ = interop.to_array
+    __array_function__ = interop.array_function
+    __array_namespace__ = interop.array_namespace
+    __array_ufunc__ = interop.array_ufunc
+    __dlpack__ = interop.to_dlpack
+    __dlpack_device__ = interop.dlpack_device
+
+    _follow_base = views.follow_base

@@ -11,7 +11,7 @@ import numpy as np
 
 from wgtensor.autograd.graph import Variable
 from wgtensor.ops.core import download
-from wgtensor.ops.views import store
+from wgtensor.ops.views import assign
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -21,19 +21,8 @@ _DLPACK_CPU = (1, 0)
 
 #: These only ask about shape and type, so they get an array that holds no data.
 _INSPECTORS = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
-#: These give text, a file or a verdict, in which no gradient can be lost.
-_CONSUMERS = {
-    np.allclose,
-    np.array2string,
-    np.array_equal,
-    np.array_equiv,
-    np.array_repr,
-    np.array_str,
-    np.save,
-    np.savetxt,
-    np.savez,
-    np.savez_compressed,
-}
+#: These give text or a file, in which no gradient can be lost.
+_CONSUMERS = {np.array2string, np.array_repr, np.array_str, np.save, np.savetxt, np.savez, np.savez_compressed}
 
 
 def item(x: Tensor, op: str, error: type[Exception] = TypeError) -> Any:
@@ -100,12 +89,17 @@ def _unsupported(name: str) -> TypeError:
     )
 
 
-def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Tensor | None) -> Any:
     op = f"numpy.{function.__name__}"
     if out is not None and not isinstance(out, Variable):
         raise TypeError(f"{op}: a tensor result cannot be stored in a NumPy array; write a = a + t, or use t.numpy()")
     result = _counterpart(function)(*args, **kwargs)
-    return result if out is None else store(out, result, op)
+    if out is None:
+        return result
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"{op}: cannot store a {result.dtype} result in a {out.dtype} tensor")
+    assign(out, result, op)
+    return out
 
 
 def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (None,), **kwargs: Any) -> Any:

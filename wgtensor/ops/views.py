@@ -13,6 +13,7 @@ from wgtensor.autograd.modes import grad_mode
 from wgtensor.dtypes import DType
 from wgtensor.layout import Layout, Shape
 from wgtensor.ops.core import ArrayLike, as_tensor, converted, dense, filled, look, overwrite
+from wgtensor.ops.datatypes import check_device
 from wgtensor.ops.reducer import sum_to_shape
 
 if TYPE_CHECKING:
@@ -111,6 +112,8 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     [1, -1]
     """
     x = as_tensor(x, "astype")
+    if device is not None:
+        check_device(device, "astype")
     if not copy and x.dtype is dtype:
         return x
     dtype = dtypes.canonical(dtype, "astype")

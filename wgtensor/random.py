@@ -1,0 +1,217 @@
+"""Random numbers, made on the device by a counter-based generator and reproducible from a seed.
+
+Arguments are in NumPy's order. Every function that takes `size` also takes it as `shape`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor._tensor import Tensor
+from wgtensor.dtypes import DType
+from wgtensor.layout import Shape
+from wgtensor.ops import core, generator, logic, manipulation, reductions, sorting, views
+from wgtensor.ops.core import ArrayLike
+from wgtensor.ops.generator import BITS, draw
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "get_state",
+    "normal",
+    "permutation",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "seed",
+    "set_state",
+    "standard_normal",
+    "uniform",
+]
+
+Size: TypeAlias = int | Sequence[int] | None
+
+
+def seed(seed: int | None = None) -> None:
+    """Restarts the generator from an integer below 2**64, or with None from the operating system's entropy.
+
+    >>> wg.random.seed(7)
+    >>> first = wg.random.uniform(size=3).tolist()
+    >>> wg.random.seed(7)
+    >>> wg.random.uniform(size=3).tolist() == first
+    True
+    """
+    if seed is None:
+        core.overwrite(generator.state(), core.feed(lambda: generator.seeded_state(None)))
+        return
+    value = layout.as_integer(seed, "seed", "the seed")
+    if not 0 <= value < 2**64:
+        raise ValueError(f"seed: the seed must be from 0 to 2**64 - 1, not {value}")
+    generator.set_state(generator.seeded_state(value))
+
+
+def get_state() -> np.ndarray:
+    """The generator's state as four uint32 words, for `set_state` to continue from."""
+    return generator.state().numpy()
+
+
+def set_state(state: ArrayLike) -> None:
+    """Continues from a state that `get_state` returned, given as an array or a list."""
+    words = np.asarray(state)
+    if words.shape != (4,) or words.dtype.kind not in "iu":
+        raise ValueError(f"set_state: needs the four integers from get_state, not {words.dtype} of shape {words.shape}")
+    generator.set_state(dtypes.host_array(words, dtypes.uint32, "set_state"))
+
+
+def _parameter(value: ArrayLike, op: str) -> Any:
+    """A Python float, or a float32 tensor."""
+    if isinstance(value, int | float | np.integer | np.floating):
+        return float(value)
+    return views.astype(core.as_tensor(value, op), dtypes.float32, copy=False)
+
+
+def _result_shape(op: str, size: Size, shape: Size, *parameters: Shape) -> Shape:
+    if size is not None and shape is not None:
+        raise TypeError(f"{op}: size and shape mean the same; give only one")
+    natural = layout.broadcast_shapes(((), *parameters), op)
+    if size is None and shape is None:
+        return natural
+    wanted = layout.as_shape(shape if size is None else size, op)
+    if layout.broadcast_shapes((natural, wanted), op) != wanted:
+        raise ValueError(f"{op}: parameters of shape {natural} do not fit size {wanted}")
+    return wanted
+
+
+def _float_type(dtype: Any, op: str) -> DType:
+    chosen = dtypes.canonical(dtypes.float32 if dtype is None else dtype, op)
+    if chosen.kind != "f":
+        raise TypeError(f"{op}: dtype must be float32 or float16, not {chosen}")
+    return chosen
+
+
+def uniform(
+    low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
+) -> Tensor:
+    """Uniform values from `low` up to, but never, `high`. The bounds broadcast, and gradients reach them.
+
+    >>> wg.random.uniform(-1, 1, (2, 3)).shape
+    (2, 3)
+    """
+    low, high, dtype = _parameter(low, "uniform"), _parameter(high, "uniform"), _float_type(dtype, "uniform")
+    shape = _result_shape("uniform", size, shape, np.shape(low), np.shape(high))
+    width = high - low
+    if isinstance(width, float) and not 0 <= width <= float(np.finfo(dtypes.float32).max):
+        raise ValueError(f"uniform: needs a finite range with low <= high, not {low} to {high}")
+    unit = draw("uniform", f"random_unit({BITS})", dtypes.float32, shape)
+    out = views.astype(unit * width + low, dtype, copy=False)
+    # Rounding can reach the upper bound.
+    reached = logic.logical_and(logic.greater_equal(out, high), width > 0)
+    return views.astype(logic.where(reached, low, out), dtype, copy=False)
+
+
+def normal(
+    loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
+) -> Tensor:
+    """Normal values of mean `loc` and standard deviation `scale`. Those broadcast, and gradients reach them."""
+    loc, scale, dtype = _parameter(loc, "normal"), _parameter(scale, "normal"), _float_type(dtype, "normal")
+    shape = _result_shape("normal", size, shape, np.shape(loc), np.shape(scale))
+    if isinstance(scale, float) and scale < 0:
+        raise ValueError(f"normal: scale must not be negative, not {scale}")
+    standard = draw("normal", f"random_normal({BITS})", dtypes.float32, shape)
+    return views.astype(standard * scale + loc, dtype, copy=False)
+
+
+def random(size: Size = None, *, dtype: Any = None, shape: Size = None) -> Tensor:
+    """`uniform` from 0 to 1."""
+    return uniform(size=size, dtype=dtype, shape=shape)
+
+
+def standard_normal(size: Size = None, *, dtype: Any = None, shape: Size = None) -> Tensor:
+    """`normal` with mean 0 and standard deviation 1."""
+    return normal(size=size, dtype=dtype, shape=shape)
+
+
+def rand(*sizes: int) -> Tensor:
+    """`random`, with one argument for each axis."""
+    return uniform(size=sizes)
+
+
+def randn(*sizes: int) -> Tensor:
+    """`standard_normal`, with one argument for each axis."""
+    return normal(size=sizes)
+
+
+def randint(low: int, high: int | None = None, size: Size = None, dtype: Any = None, *, shape: Size = None) -> Tensor:
+    """Uniform integers from `low` up to, but not including, `high`. With one bound, from 0 up to it."""
+    low, high = layout.as_integers((0, low) if high is None else (low, high), "randint", "low and high")
+    dtype = dtypes.canonical(dtypes.int32 if dtype is None else dtype, "randint")
+    if dtype.kind not in "iu":
+        raise TypeError(f"randint: dtype must be int32 or uint32, not {dtype}")
+    if low >= high:
+        raise ValueError(f"randint: low must be below high, not {low} and {high}")
+    if low < np.iinfo(dtype).min or high - 1 > np.iinfo(dtype).max:
+        raise ValueError(f"randint: the range from {low} to {high} does not fit in {dtype}")
+    bounds: dict[str, Any] = {"low": np.uint32(low % 2**32), "largest": np.uint32(high - low - 1)}
+    return draw(
+        "randint", f"low + random_up_to({BITS}, largest)", dtype, _result_shape("randint", size, shape), **bounds
+    )
+
+
+def bernoulli(p: ArrayLike = 0.5, size: Size = None, *, shape: Size = None) -> Tensor:
+    """Booleans that are true with probability `p`, which broadcasts."""
+    p = _parameter(p, "bernoulli")
+    if isinstance(p, float) and not 0 <= p <= 1:
+        raise ValueError(f"bernoulli: p must be from 0 to 1, not {p}")
+    shape = _result_shape("bernoulli", size, shape, np.shape(p))
+    return draw("bernoulli", f"float_less(random_unit({BITS}), p)", dtypes.bool_, shape, p=p)
+
+
+def permutation(x: int | ArrayLike, axis: int = 0) -> Tensor:
+    """The integers below `x` in random order, or a copy of the tensor `x` shuffled along `axis`.
+
+    >>> sorted(wg.random.permutation(4).tolist())
+    [0, 1, 2, 3]
+    """
+    if not isinstance(x, int | np.integer):
+        x = core.as_tensor(x, "permutation")
+        axis = layout.normalize_axis(axis, x.ndim, "permutation")
+        return x[(*[slice(None)] * axis, permutation(x.shape[axis]))]
+    shape = layout.as_shape(x, "permutation")
+
+    def shuffle() -> Tensor:
+        return sorting.argsort(draw("permutation", f"{BITS}.x", dtypes.uint32, shape))
+
+    # Equal sort keys keep their order. Where 32 bits make those likely, a second shuffle parts them.
+    return shuffle() if shape[0] <= 4096 else shuffle()[shuffle()]
+
+
+def categorical(
+    logits: ArrayLike, axis: int = -1, size: Size = None, *, shape: Size = None, num_samples: int | None = None
+) -> Tensor:
+    """Indices along `axis`, drawn with the probabilities `softmax(logits)`. A logit of -inf is never drawn.
+
+    The result has the shape of `logits` without `axis`, or any `size` to which that broadcasts. `num_samples`
+    adds a last axis of independent draws.
+
+    >>> wg.random.categorical(wg.tensor([-wg.inf, 0.0]), size=3).tolist()
+    [1, 1, 1]
+    """
+    logits = core.as_float(logits, "categorical").detach()
+    logits = manipulation.moveaxis(logits, layout.normalize_axis(axis, logits.ndim, "categorical"), -1)
+    if logits.shape[-1] == 0:
+        raise ValueError("categorical: there are no categories to draw from")
+    shape = _result_shape("categorical", size, shape, logits.shape[:-1])
+    if num_samples is not None:
+        logits, shape = logits[..., None, :], (*shape, num_samples)
+    # Large logits would round the noise away.
+    peak = reductions.max(logits, axis=-1, keepdims=True)
+    shape = layout.as_shape((*shape, logits.shape[-1]), "categorical")
+    noisy = draw(
+        "categorical", f"opaque(gap(a, peak)) + random_gumbel({BITS})", dtypes.float32, shape, a=logits, peak=peak
+    )
+    return reductions.argmax(noisy, axis=-1)

@@ -1,0 +1,48 @@
+// Counter-based random numbers: Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random Numbers", 2011).
+
+fn threefry_round(x: vec2u, rotation: u32) -> vec2u {
+    let sum = x.x + x.y;
+    return vec2u(sum, sum ^ ((x.y << rotation) | (x.y >> (32u - rotation))));
+}
+
+fn threefry_rounds(x: vec2u, by: vec4u) -> vec2u {
+    return threefry_round(threefry_round(threefry_round(threefry_round(x, by.x), by.y), by.z), by.w);
+}
+
+// 64 random bits for each key and counter.
+fn threefry(key: vec2u, counter: vec2u) -> vec2u {
+    let first = vec4u(13u, 15u, 26u, 6u);
+    let second = vec4u(17u, 29u, 16u, 24u);
+    let parity = key.x ^ key.y ^ 0x1bd11bdau;
+    var x = counter + key;
+    x = threefry_rounds(x, first) + vec2u(key.y, parity + 1u);
+    x = threefry_rounds(x, second) + vec2u(parity, key.x + 2u);
+    x = threefry_rounds(x, first) + vec2u(key.x, key.y + 3u);
+    x = threefry_rounds(x, second) + vec2u(key.y, parity + 4u);
+    return threefry_rounds(x, first) + vec2u(parity, key.x + 5u);
+}
+
+// A multiple of 2^-24 in [0, 1).
+fn random_unit(bits: vec2u) -> f32 {
+    return f32(bits.x >> 8u) * 0x1p-24f;
+}
+
+// From 0 to `largest`. Scaling 64 bits leaves a bias below 2^-32.
+fn random_up_to(bits: vec2u, largest: u32) -> u32 {
+    let count = largest + 1u;
+    let scaled = wide_sum(wide_product(bits.x, count), vec2u(wide_product(bits.y, count).y, 0u)).y;
+    return select(scaled, bits.x, count == 0u);
+}
+
+// The Box-Muller transform.
+fn random_normal(bits: vec2u) -> f32 {
+    let radius = sqrt(abs(2.0 * float_log((f32(bits.x) + 0.5) * 0x1p-32f)));
+    let angle = (f32(bitcast<i32>(bits.y << 2u)) + 0.5) * (0.25 * PI * 0x1p-31f);
+    return radius * sine_in_quadrant(angle, bits.y >> 30u);
+}
+
+// Small values of `u` give the large results, so it is there that it needs its precision.
+fn random_gumbel(bits: vec2u) -> f32 {
+    let u = min((f32(bits.x) + f32(bits.y | 1u) * 0x1p-32f) * 0x1p-32f, 1.0 - 0x1p-24f);
+    return -float_log(-float_log1p(-u));
+}

@@ -44,7 +44,7 @@ class Stream:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.recorder: Recorder | None = None
-        #: Called with the label, inputs and outputs of each instruction once it is queued.
+        #: Called with the label, inputs and outputs of each instruction, just before it is queued.
         self.observer: Callable[[str, Sequence[Any], Sequence[View]], None] | None = None
         #: Whether a queued kernel may have left a fault for the next readback.
         self.expects_fault = False
@@ -145,6 +145,8 @@ class Stream:
         the positions that its layout addresses.
         """
         with self.lock:
+            if self.observer is not None:
+                self.observer(expression.label, inputs, (out,))
             if len(self._pending) >= _FLUSH_BEFORE_STEP and self.recorder is None:
                 self.flush()
             operands: list[Operand] = []
@@ -168,8 +170,6 @@ class Stream:
             if in_place:
                 storage.value = result
                 out._storage.version += 1
-            if self.observer is not None:
-                self.observer(expression.label, inputs, (out,))
 
     def launch(
         self,
@@ -194,6 +194,9 @@ class Stream:
             fault: Lets the kernel call `report_fault`, which takes one more binding.
         """
         with self.lock:
+            if self.observer is not None:
+                changes = list(updates.values())
+                self.observer(kernel.label, [*reads.values(), *changes, *params.values()], [*writes.values(), *changes])
             if len(self._pending) >= _FLUSH_BEFORE_LAUNCH and self.recorder is None:
                 self.flush()
             inputs = {name: self._resolve(view._storage).value for name, view in reads.items()}
@@ -226,8 +229,6 @@ class Stream:
                 for name, storage in changed.items():
                     storage.value = outputs[name]
                     updates[name]._storage.version += 1
-            if self.observer is not None:
-                self.observer(kernel.label, list(reads.values()), [*writes.values(), *updates.values()])
 
     def _resolve(self, storage: Storage) -> Storage:
         if storage.error is not None:

@@ -1,0 +1,34 @@
+{# All the syntax of subgroup matrices, which is Dawn's for now. Fragments are square, float16 into float32.
+   They load from and store to workgroup arrays of vec4u, and offsets and pitches count those vectors. #}
+{% macro enable(units) %}
+enable chromium_experimental_subgroup_matrix;
+{% if units.needs_size_attribute %}
+enable subgroup_size_control;
+{% endif %}
+diagnostic(off, chromium.subgroup_matrix_uniformity);
+alias Left = subgroup_matrix_left<f16, {{ units.k }}, {{ units.m }}>;
+alias Right = subgroup_matrix_right<f16, {{ units.n }}, {{ units.k }}>;
+alias Sums = subgroup_matrix_result<f32, {{ units.n }}, {{ units.m }}>;
+{% endmacro %}
+
+{% macro entry(units, subgroups) -%}
+@compute @workgroup_size({{ subgroups * units.subgroup_size }}){{ " @subgroup_size(%d)" % units.subgroup_size if units.needs_size_attribute }}
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) subgroup_lane: u32,
+)
+{%- endmacro %}
+
+{% macro load(type, memory, offset, pitch, transposed=false) -%}
+subgroupMatrixLoad<{{ type }}, {{ "col_major" if transposed else "row_major" }}>(&{{ memory }}, {{ offset }}, {{ pitch }}u)
+{%- endmacro %}
+
+{% macro multiply_add(sums, left, right) -%}
+{{ sums }} = subgroupMatrixMultiplyAccumulate({{ left }}, {{ right }}, {{ sums }});
+{%- endmacro %}
+
+{% macro store(memory, offset, sums, pitch) -%}
+subgroupMatrixStore<row_major>(&{{ memory }}, {{ offset }}, {{ sums }}, {{ pitch }}u);
+{%- endmacro %}

@@ -1,0 +1,78 @@
+{# How a product reaches its operands. Both are seen as (batch, side, k): the side is a row of `a` or a
+   column of `b`. Indices count the operand's accessor units, and sides past the end repeat the last one.
+
+   A mode says which way loads run, and how wide they are: "side4" and "k4" load vectors along that axis,
+   "side1" and "k1" load scalars. Convolutions replace these functions with their own. #}
+{% macro strided(name, mode, width) %}
+alias {{ name }}_origin_t = u32;
+
+fn {{ name }}_origin(batch: u32, side: u32) -> u32 {
+    let last = params.{{ name }}_sides - 1u;
+{% if mode == "side4" %}
+    return {{ name }}_batch_at(batch) / {{ width }}u + min(side, last) / {{ width }}u;
+{% elif mode == "k4" %}
+    return ({{ name }}_batch_at(batch) + min(side, last) * params.{{ name }}_side_stride) / {{ width }}u;
+{% else %}
+    return {{ name }}_batch_at(batch) + min(side, last) * params.{{ name }}_side_stride;
+{% endif %}
+}
+
+fn {{ name }}_load(origin: u32, k: u32) -> {{ name }}_t {
+{% if mode == "side4" %}
+    return {{ name }}_get(origin + k * (params.{{ name }}_k_stride / {{ width }}u));
+{% elif mode == "k4" %}
+    return {{ name }}_get(origin + k / {{ width }}u);
+{% else %}
+    return {{ name }}_get(origin + k * params.{{ name }}_k_stride);
+{% endif %}
+}
+{% endmacro %}
+
+{# The output is dense (splits, batch, m, n). `plane` counts over the first two. #}
+{% macro dense_output(is_vector) %}
+fn emit(plane: u32, row: u32, column: u32, value: vec4f) {
+    let place = (plane * params.m + row) * params.n + column;
+{% if is_vector %}
+    if row < params.m && column < params.n {
+        out_set(place / 4u, value);
+    }
+{% else %}
+    for (var i = 0u; i < 4u; i++) {
+        if row < params.m && column + i < params.n {
+            out_set(place + i, value[i]);
+        }
+    }
+{% endif %}
+}
+{% endmacro %}
+
+{% macro tiles(rows, columns) %}
+struct Tile {
+    plane: u32,
+    batch: u32,
+    row: u32,
+    column: u32,
+    k_start: u32,
+    k_end: u32,
+}
+
+// Tiles run down bands of 16 rows, so that those in flight together share their operands in the cache.
+fn find_tile(group: u32) -> Tile {
+    let down = (params.m + {{ rows - 1 }}u) / {{ rows }}u;
+    let across = (params.n + {{ columns - 1 }}u) / {{ columns }}u;
+    let plane = group / (down * across);
+    let within = group % (down * across);
+    let band = within / (16u * across) * 16u;
+    let height = min(16u, down - band);
+    let place = within - band * across;
+    let k_start = plane / params.batch * params.k_chunk;
+    return Tile(
+        plane,
+        plane % params.batch,
+        (band + place % height) * {{ rows }}u,
+        place / height * {{ columns }}u,
+        k_start,
+        min(k_start + params.k_chunk, params.k),
+    );
+}
+{% endmacro %}

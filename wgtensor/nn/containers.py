@@ -1,0 +1,172 @@
+"""Modules that hold other modules or parameters."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Self
+
+from wgtensor.nn.module import Module
+from wgtensor.nn.parameter import Parameter
+
+
+class _Numbered(Module):
+    """Members that are reached by position."""
+
+    _kind: ClassVar[type] = Module
+
+    def __init__(self, members: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if members is None else members)
+
+    @property
+    def _table(self) -> dict[str, Any]:
+        return self._modules if self._kind is Module else self._parameters
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(self)} members")
+        return list(self._table)[index]
+
+    def _renumber(self, names: list[str]) -> None:
+        members = [self._table[name] for name in names]
+        for name in names:
+            del self._table[name], vars(self)[name]
+        self.extend(members)
+
+    def _part(self, named: list[tuple[str, Any]]) -> Any:
+        return type(self)([member for _, member in named])
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._table.values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._part(list(self._table.items())[index])
+        return self._table[self._name_at(index)]
+
+    def __setitem__(self, index: int, member: Any) -> None:
+        self._register(self._table, self._name_at(index), member, self._kind)
+
+    def __delitem__(self, index: int | slice) -> None:
+        for name in list(self._table)[index] if isinstance(index, slice) else [self._name_at(index)]:
+            delattr(self, name)
+        self._renumber(list(self._table))
+
+    def __iadd__(self, members: Iterable[Any]) -> Self:
+        return self.extend(members)
+
+    def append(self, member: Any) -> Self:
+        """Adds a member at the end."""
+        number = len(self)
+        while str(number) in self._table:
+            number += 1
+        self._register(self._table, str(number), member, self._kind)
+        return self
+
+    def extend(self, members: Iterable[Any]) -> Self:
+        """Adds members at the end."""
+        for member in list(members):
+            self.append(member)
+        return self
+
+    def insert(self, index: int, member: Any) -> Self:
+        """Adds a member before position `index`."""
+        index = operator.index(index)
+        *names, newest = self.append(member)._table
+        names.insert(index, newest)
+        self._renumber(names)
+        return self
+
+    def pop(self, index: int = -1) -> Any:
+        """Removes a member, and returns it."""
+        member = self[index]
+        del self[index]
+        return member
+
+
+class ModuleList(_Numbered):
+    """A list whose modules count as children."""
+
+
+class ParameterList(_Numbered):
+    """A list of `Parameter`s that count as the module's own."""
+
+    _kind = Parameter
+
+
+class Sequential(_Numbered):
+    """Feeds each module's result to the next. Give it the modules, or one dict that names them.
+
+    >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    >>> model(wg.ones((5, 4))).shape
+    (5, 2)
+    """
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(modules)
+
+    def _part(self, named: list[tuple[str, Any]]) -> Sequential:
+        return Sequential(dict(named))
+
+    def forward(self, x: Any) -> Any:
+        for module in self:
+            x = module(x)
+        return x
+
+
+class ModuleDict(Module):
+    """A dict whose modules count as children."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._modules
+
+    def __getitem__(self, key: str) -> Any:
+        return self._modules[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def keys(self) -> KeysView[str]:
+        """The names."""
+        return self._modules.keys()
+
+    def values(self) -> ValuesView[Any]:
+        """The modules."""
+        return self._modules.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """The (name, module) pairs."""
+        return self._modules.items()
+
+    def pop(self, key: str) -> Any:
+        """Removes a module, and returns it."""
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """Adds or replaces modules."""
+        for name, module in dict(modules).items():
+            self[name] = module

@@ -16,6 +16,8 @@ import numpy as np
 from wgtensor._tensor import Tensor
 from wgtensor.autograd.graph import Variable, wrap
 from wgtensor.autograd.modes import autocast_mode, grad_mode
+from wgtensor.autograd.observing import observers
+from wgtensor.autograd.trees import map_leaves
 from wgtensor.errors import CaptureError
 from wgtensor.layout import Layout
 from wgtensor.ops.core import as_tensor
@@ -30,17 +32,6 @@ _REPLACED = (
     "capture: a parameter or other tensor that {} uses was replaced, so replays would go on using the old one. "
     "Change tensors in place (x += step, x[...] = new, load_state_dict), or capture the function again"
 )
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree` with `function` applied to whatever is not a tuple, a list or a dict."""
-    if type(tree) in (tuple, list):
-        return type(tree)([map_leaves(function, each) for each in tree])
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return type(tree)(*(map_leaves(function, each) for each in tree))
-    if type(tree) is dict:
-        return {key: map_leaves(function, each) for key, each in tree.items()}
-    return function(tree)
 
 
 def _describe(tensor: Tensor | None) -> tuple[Any, ...] | None:
@@ -292,7 +283,7 @@ class Captured(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         with stream.lock:
-            if stream.recorder is not None or stream.observer is not None:
+            if stream.recorder is not None or observers.get():
                 return self.function(*args, **kwargs)
             arguments, inputs, key = split_arguments(args, kwargs)
             return self._trace_for(key, arguments, inputs).run(inputs)

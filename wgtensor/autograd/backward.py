@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from wgtensor.autograd.graph import Node, Variable, wrap
+from wgtensor.autograd.graph import Backward, Node, Saved, Variable, wrap
 from wgtensor.autograd.modes import autocast_mode, grad_mode, switched
 from wgtensor.stream.values import next_serial
 
@@ -31,6 +32,32 @@ class PartialGradient:
         self.add_to = add_to
 
 
+class _Bundle(list[Any]):
+    """The gradient of each output of an op that has several; None for one that the pass did not reach."""
+
+
+def record_several(
+    name: str, outputs: Sequence[Tensor], inputs: Sequence[object], backward: Backward, saved: Sequence[Tensor | None]
+) -> None:
+    """As `record`, for float outputs that share `backward(gradients, *saved)`. Some gradients may be None."""
+    parents = [x._graph_node() if isinstance(x, Variable) else None for x in inputs]
+    if not (outputs and grad_mode.get() and any(parents)):
+        return
+    shared, count = Node(name, (), outputs[0].dtype, parents, backward), len(outputs)
+    shared.save(saved)
+
+    def pass_on(index: int, gradient: Tensor) -> tuple[PartialGradient]:
+        def add_to(bundle: _Bundle | None) -> _Bundle:
+            bundle = bundle or _Bundle([None] * count)
+            bundle[index] = gradient
+            return bundle
+
+        return (PartialGradient(add_to),)
+
+    for index, out in enumerate(outputs):
+        out._node = Node(name, out.shape, out.dtype, (shared,), functools.partial(pass_on, index))
+
+
 class _Sums:
     """The gradients that have reached each node so far."""
 
@@ -44,6 +71,9 @@ class _Sums:
         if isinstance(gradient, Variable):
             serial = gradient._storage.serial
             self._users[serial] = self._users.get(serial, 0) + change
+        elif type(gradient) is _Bundle:
+            for each in gradient:
+                self.keep(each, change)
 
     def exclusive(self, gradient: Any) -> Any:
         """`gradient`, or a copy if it is not a dense tensor that only this pass knows."""
@@ -77,13 +107,17 @@ def _count_children(roots: Sequence[Node]) -> dict[Node, int]:
     """Also checks the whole graph, so that a pass that must fail does so before it changes any gradient."""
     children = dict.fromkeys(roots, 0)
     stack = list(children)
+    keepers = set()
     while stack:
         node = stack.pop()
         if node.backward is None and node.leaf is None:
             raise RuntimeError(
                 f"backward: the graph at {node.name} was freed by an earlier pass; give that pass retain_graph=True"
             )
-        _saved_tensors(node, check_only=True)
+        _check_unchanged(node, node.saved)
+        if node.keeper is not None and node.keeper not in keepers:
+            keepers.add(node.keeper)
+            node.keeper.check()
         for parent in node.parents:
             if parent is not None:
                 if parent not in children:
@@ -92,14 +126,19 @@ def _count_children(roots: Sequence[Node]) -> dict[Node, int]:
     return children
 
 
-def _saved_tensors(node: Node, check_only: bool = False) -> list[Tensor | None]:
-    for saved in node.saved:
-        if saved is not None and saved[0].version != saved[2]:
+def _check_unchanged(node: Node, saved: Saved) -> None:
+    for each in saved:
+        if each is not None and each[0].version != each[2]:
             raise RuntimeError(
-                f"backward: a tensor of shape {saved[1].shape} that {node.name} saved for its gradient was "
+                f"backward: a tensor of shape {each[1].shape} that {node.name} saved for its gradient was "
                 "changed in place afterwards; change a copy instead"
             )
-    return [] if check_only else [None if saved is None else wrap(saved[0], saved[1]) for saved in node.saved]
+
+
+def _saved_tensors(node: Node) -> list[Tensor | None]:
+    saved = node.saved if node.keeper is None else node.keeper.recover(node)
+    _check_unchanged(node, saved)
+    return [None if each is None else wrap(each[0], each[1]) for each in saved]
 
 
 def accumulate(leaf: Tensor, gradient: Tensor) -> None:
@@ -134,7 +173,7 @@ def run_backward(
                         if not children[parent]:
                             heapq.heappush(ready, (parent.leaf is None, -parent.order, parent))
                 if not retain_graph and node.leaf is None:
-                    node.backward, node.saved, node.parents = None, (), ()
+                    node.backward, node.keeper, node.saved, node.parents = None, None, (), ()
     finally:
         running_node.reset(token)
 
@@ -144,6 +183,8 @@ def _run_node(node: Node, sums: _Sums, receive: Receiver) -> None:
     if gradient is None:
         return
     for hook in list(node.hooks.values()) if node.hooks else ():
+        # The hook may change its argument in place, or hold on to it.
+        gradient = sums.exclusive(gradient)
         sums.keep(gradient)
         if (replacement := hook(gradient)) is not None:
             if not isinstance(replacement, Variable) or replacement.shape != node.shape:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from wgtensor.autograd.modes import grad_mode
 from wgtensor.dtypes import DType
@@ -18,17 +19,32 @@ if TYPE_CHECKING:
 #: Takes the output's gradient and the saved tensors; returns a gradient, or None, for each input.
 Backward: TypeAlias = Callable[..., Sequence[Any]]
 Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
+#: (storage, layout, version) for each saved tensor.
+Saved: TypeAlias = Sequence[tuple[Storage, Layout, int] | None]
 
 _next_order = itertools.count().__next__
+
+
+class Keeper(Protocol):
+    """Stands in for nodes' saved tensors, and makes them again when backward asks."""
+
+    def adopt(self, node: Node) -> None: ...
+
+    def check(self) -> None: ...
+
+    def recover(self, node: Node) -> Saved: ...
+
+
+#: Set by `checkpoint`: adopts each new node that saves tensors.
+keeper: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
+#: Set by `detect_anomaly`: describes the op and the user's line that are running.
+locator: ContextVar[Callable[[], Any] | None] = ContextVar("locator", default=None)
 
 
 class Node:
     """How one tensor's gradient reaches its inputs. It never refers to that tensor, so there is no cycle."""
 
-    __slots__ = ("backward", "dtype", "hooks", "leaf", "name", "order", "origin", "parents", "saved", "shape")
-
-    #: Set by `detect_anomaly`: describes the user's line that is running.
-    locate: ClassVar[Callable[[], str] | None] = None
+    __slots__ = ("backward", "dtype", "hooks", "keeper", "leaf", "name", "order", "origin", "parents", "saved", "shape")
 
     def __init__(
         self, name: str, shape: Shape, dtype: DType, parents: Sequence[Node | None], backward: Backward | None
@@ -39,12 +55,17 @@ class Node:
         self.parents = parents
         #: None for a leaf, and for a node that a backward pass has freed.
         self.backward = backward
-        #: (storage, layout, version) for each saved tensor.
-        self.saved: Sequence[tuple[Storage, Layout, int] | None] = ()
+        self.saved: Saved = ()
+        self.keeper: Keeper | None = None
         self.hooks: dict[object, Hook] | None = None
         self.leaf: weakref.ref[Tensor] | None = None
         self.order = _next_order()
-        self.origin = None if Node.locate is None else Node.locate()
+        self.origin = None if (locate := locator.get()) is None else locate()
+
+    def save(self, tensors: Sequence[Tensor | None]) -> None:
+        self.saved = [None if x is None else (x._storage, x._layout, x._storage.version) for x in tensors]
+        if (adopter := keeper.get()) is not None:
+            adopter.adopt(self)
 
 
 class Variable(View):
@@ -118,7 +139,8 @@ def record(
     parents = [x._graph_node() if isinstance(x, Variable) else None for x in inputs]
     if any(parents):
         node = out._node = Node(name, out._layout.shape, out.dtype, parents, backward)
-        node.saved = [None if x is None else (x._storage, x._layout, x._storage.version) for x in saved]
+        if saved:
+            node.save(saved)
     return out
 
 

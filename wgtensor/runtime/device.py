@@ -44,10 +44,12 @@ _SPIN_SECONDS = 0.002
 class Signal:
     """The end of some device work. `status` is None until then."""
 
-    __slots__ = ("status",)
+    __slots__ = ("finished_at", "status")
 
     def __init__(self) -> None:
         self.status: int | None = None
+        #: By `time.perf_counter`, when the host first heard of it.
+        self.finished_at = 0.0
 
 
 def _request(api: backend.Backend, adapter: Adapter) -> Any:
@@ -158,7 +160,8 @@ class Device:
         ffi = self.api.ffi
 
         def finish(status: int, message: Any, ticket: Any, unused: Any) -> None:
-            self._signals.pop(int(ffi.cast("uintptr_t", ticket))).status = status
+            signal = self._signals.pop(int(ffi.cast("uintptr_t", ticket)))
+            signal.finished_at, signal.status = time.perf_counter(), status
 
         callback = ffi.callback(kind, finish)
         mode = self.api.lib.WGPUCallbackMode_AllowProcessEvents

@@ -1,0 +1,38 @@
+"""Arguments and results that nest tensors in tuples, lists, dicts and dataclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from wgtensor.autograd.graph import Variable
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to each leaf. A dataclass that holds no tensor is a leaf."""
+    kind = type(tree)
+    if isinstance(tree, Variable):
+        return function(tree)
+    if kind is tuple or kind is list:
+        return kind([map_leaves(function, each) for each in tree])
+    if kind is dict or kind is OrderedDict:
+        return kind({key: map_leaves(function, each) for key, each in tree.items()})
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return kind(*(map_leaves(function, each) for each in tree))
+    if hasattr(kind, "__dataclass_fields__"):
+        fields = {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}
+        if tensors_in(fields):
+            tree = copy.copy(tree)
+            for name, each in fields.items():
+                object.__setattr__(tree, name, map_leaves(function, each))
+            return tree
+    return function(tree)
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(lambda leaf: found.append(leaf) if isinstance(leaf, Variable) else None, tree)
+    return found

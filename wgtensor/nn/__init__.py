@@ -1,6 +1,6 @@
 """Modules, layers and losses, with PyTorch's names and semantics."""
 
-from wgtensor.nn import functional, init
+from wgtensor.nn import functional, init, utils
 from wgtensor.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from wgtensor.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from wgtensor.nn.layers import Dropout, Embedding, Flatten, Identity, LayerNorm, Linear, RMSNorm
@@ -33,4 +33,5 @@ __all__ = [
     "Tanh",
     "functional",
     "init",
+    "utils",
 ]

@@ -8,8 +8,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from statistics import NormalDist
 
-import wgtensor
-from wgtensor import dtypes, layout
+from wgtensor import dtypes, layout, random
 from wgtensor._tensor import Tensor
 from wgtensor.autograd.modes import no_grad, switched
 from wgtensor.ops.core import ArrayLike, compute, filled
@@ -80,12 +79,12 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     >>> bool(2 <= weight.numpy().min() < weight.numpy().max() < 3)
     True
     """
-    return _fill(tensor, lambda: wgtensor.random.uniform(a, b, tensor.shape), "uniform_")
+    return _fill(tensor, lambda: random.uniform(a, b, tensor.shape), "uniform_")
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Draws from a normal distribution."""
-    return _fill(tensor, lambda: wgtensor.random.normal(mean, std, tensor.shape), "normal_")
+    return _fill(tensor, lambda: random.normal(mean, std, tensor.shape), "normal_")
 
 
 def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Tensor:
@@ -97,9 +96,7 @@ def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float 
     code = "clamp(mean + spread * inverse_erf(u), a, b)"
 
     def values() -> Tensor:
-        return compute(
-            "trunc_normal", code, dtypes.float32, u=wgtensor.random.uniform(low, high, tensor.shape), **operands
-        )
+        return compute("trunc_normal", code, dtypes.float32, u=random.uniform(low, high, tensor.shape), **operands)
 
     return _fill(tensor, values, "trunc_normal_")
 

@@ -96,7 +96,7 @@ class Embedding(Module):
         """Draws the weight from the standard normal distribution."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
+            init.zeros_(self.weight.detach()[self.padding_idx, ...])
 
     def forward(self, ids: ArrayLike) -> Tensor:
         return F.embedding(ids, self.weight, self.padding_idx)

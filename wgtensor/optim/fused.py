@@ -1,0 +1,194 @@
+"""Optimisers whose update is one kernel for each parameter, after one tiny kernel for each group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor._tensor import Tensor
+from wgtensor.autograd.modes import enable_grad
+from wgtensor.ops.core import ArrayLike, as_tensor, blank, converted, dense, feed, filled, look, overwrite
+from wgtensor.ops.precision import current_half_copy
+from wgtensor.ops.tensor_lists import is_whole
+from wgtensor.optim.optimizer import Optimizer, Params
+from wgtensor.stream import Kernel, kernel, stream
+from wgtensor.stream.settings import Settings
+
+_LANES = 256
+_SETTINGS = 8
+
+
+@cache
+def _update_kernel(rule: str, moments: tuple[str, ...]) -> Kernel:
+    streams = ("weight", "grad", "half", *moments)
+    vectors = (*streams, "plan", "settings")
+    return kernel("optim/update.wgsl", rule, vec4=vectors, span=4 * _LANES, streams=streams, rule=rule)
+
+
+def as_flag(skip: ArrayLike, op: str) -> Tensor:
+    """`skip` as a dense bool scalar."""
+    flag = as_tensor(skip, op)
+    if flag.dtype is not dtypes.bool_:
+        raise TypeError(f"{op}: skip must be a bool, not {flag.dtype}")
+    if flag.size != 1:
+        raise ValueError(f"{op}: skip must be a single bool, not shape {flag.shape}")
+    return look(dense(flag), layout.dense(()))
+
+
+class FusedOptimizer(Optimizer):
+    """A group's step counts are one vector on the device. Each `state["step"]` is a view of its element."""
+
+    #: The file under `wgsl/optim` that defines `updated`.
+    _rule: ClassVar[str]
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        super().__init__(params, defaults)
+        self._counts: dict[int, Tensor] = {}
+
+    def _moments(self, options: Mapping[str, Any]) -> tuple[str, ...]:
+        """The names of the state tensors that have their parameter's shape."""
+        raise NotImplementedError
+
+    def _settings(self, options: Mapping[str, Any]) -> Sequence[float]:
+        """`_SETTINGS` numbers for the kernels, of which `schedule.wgsl` reads the first two."""
+        raise NotImplementedError
+
+    def _check_range(self, name: str, value: float, limit: float = math.inf) -> None:
+        if not 0 <= value < limit:
+            bound = "finite" if limit == math.inf else f"less than {limit}"
+            raise ValueError(f"{self._name}: {name} must be at least 0 and {bound}, not {value}")
+
+    def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
+        for key, value in state.items():
+            shape = () if key == "step" else parameter.shape
+            if value is not None and np.shape(value) != shape:
+                raise ValueError(f"{self._name}: the state {key!r} has shape {np.shape(value)}, but needs {shape}")
+
+    def step(self, closure: Callable[[], Any] | None = None, *, skip: ArrayLike | None = None) -> Any:
+        """Updates the parameters that have a gradient.
+
+        Args:
+            closure: Called first, to compute the gradients. `step` returns its result.
+            skip: A bool, usually on the device. If it is true, nothing changes, step counts included.
+        """
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        self._step(None if skip is None else as_flag(skip, f"{self._name}.step"), None)
+        return loss
+
+    def _step(self, skip: Tensor | None, scale: Tensor | None) -> None:
+        """Steps with the gradients divided by `scale`."""
+        with stream.lock:
+            stream.guard(lambda: (self._loads, [len(group["params"]) for group in self.param_groups]))
+            for group in self.param_groups:
+                self._check_options(dict(group))
+            # All state is made first, so that running out of memory leaves no step half taken.
+            ready = [self._prepare(number, group) for number, group in enumerate(self.param_groups)]
+            for number, (group, gradients) in enumerate(zip(self.param_groups, ready, strict=True)):
+                if gradients:
+                    self._step_group(group, gradients, self._counts[number], skip, scale)
+
+    def _prepare(self, number: int, group: Settings) -> dict[int, Tensor]:
+        """The gradients that exist, by their parameter's place in the group. Their state is then complete."""
+        parameters, moments = group["params"], self._moments(dict(group))
+        stream.guard(lambda: self._moments(dict(group)))
+        gradients = {slot: gradient for slot, each in enumerate(parameters) if (gradient := each.grad) is not None}
+        counts = self._counts.get(number)
+        is_sized = counts is not None and counts.size == len(parameters)
+        home = counts._storage if counts is not None and is_sized else None
+        lacking = [slot for slot in gradients if not self._is_complete(parameters[slot], moments, home, slot)]
+
+        def complete() -> None:
+            if not is_sized:
+                self._counts[number] = filled((len(parameters),), 0, dtypes.int32)
+            for slot in lacking:
+                self._complete(parameters[slot], moments, self._counts[number][slot, ...], is_zero=not is_sized)
+
+        if lacking:
+            stream.outside_recording(complete)
+        return gradients
+
+    def _is_complete(self, parameter: Tensor, moments: tuple[str, ...], counts: object, slot: int) -> bool:
+        state = self.state[parameter]
+        step = state.get("step")
+        if not isinstance(step, Tensor) or step._storage is not counts or step._layout.offset != slot:
+            return False
+        return all(_is_moment(state.get(name), parameter) for name in moments)
+
+    def _complete(self, parameter: Tensor, moments: tuple[str, ...], count: Tensor, is_zero: bool) -> None:
+        state = self.state[parameter]
+        self._check_state(parameter, state)
+        # PyTorch's SGD saves no count, and has taken a step if it has a buffer.
+        step = state.get("step", int(any(state.get(name) is not None for name in moments)))
+        if not (is_zero and isinstance(step, int) and step == 0):
+            overwrite(count, as_tensor(step, self._name))
+        state["step"] = count
+        for name in moments:
+            if state.get(name) is None:
+                state[name] = filled(parameter.shape, 0, dtypes.float32)
+            elif not _is_moment(state[name], parameter):
+                state[name] = converted(as_tensor(state[name], self._name), dtypes.float32)
+
+    def _step_group(
+        self, group: Settings, gradients: dict[int, Tensor], counts: Tensor, skip: Tensor | None, scale: Tensor | None
+    ) -> None:
+        parameters, moments = group["params"], self._moments(dict(group))
+        numbers = np.zeros(_SETTINGS + len(parameters), np.float32)
+        numbers[_SETTINGS:][list(gradients)] = 1
+
+        def current() -> np.ndarray:
+            options = dict(group)
+            self._check_options(options)
+            numbers[:_SETTINGS] = self._settings(options)
+            return numbers
+
+        settings, plan = feed(current), blank((len(parameters), 4), dtypes.float32)
+        optional = {name: each for name, each in (("skip", skip), ("scale", scale)) if each is not None}
+        stream.launch(
+            kernel(
+                "optim/schedule.wgsl",
+                "step_counts",
+                vec4=("plan",),
+                skips="skip" in optional,
+                unscales="scale" in optional,
+            ),
+            layout.ceil_div(len(parameters), 64),
+            reads={"settings": settings, **optional},
+            writes={"plan": plan},
+            updates={"counts": counts},
+            params={"count": len(parameters), "flags": _SETTINGS, "sign": -1.0 if group["maximize"] else 1.0},
+        )
+        update = _update_kernel(self._rule, moments)
+        for slot, gradient in gradients.items():
+            parameter = parameters[slot]
+            state = self.state[parameter]
+            updates = {name: state[name] for name in moments}
+            weight = updates["weight"] = parameter if is_whole(parameter) else converted(parameter)
+            if (half := current_half_copy(weight)) is not None:
+                updates["half"] = half
+            vectors = (weight._layout.size + 3) // 4
+            stream.launch(
+                update,
+                (vectors + _LANES - 1) // _LANES,
+                reads={"grad": dense(gradient), "settings": settings, "plan": plan},
+                updates=updates,
+                params={"vectors": vectors, "slot": slot},
+            )
+            if weight is not parameter:
+                overwrite(parameter, weight)
+
+
+def _is_moment(value: object, parameter: Tensor) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.dtype is dtypes.float32
+        and value.shape == parameter.shape
+        and is_whole(value)
+    )

@@ -1,54 +1,186 @@
-"""Reading and assigning with NumPy's indices."""
+"""Reading and assigning with NumPy's indices, and the functions that take indices along one axis."""
 
 from __future__ import annotations
 
-import operator
+import math
 from typing import TYPE_CHECKING, Any
 
-from wgtensor import layout
-from wgtensor.layout import Layout
-from wgtensor.ops.core import ArrayLike, as_tensor
-from wgtensor.ops.views import assign, window
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor.autograd.graph import Variable, needs_grad
+from wgtensor.dtypes import DType
+from wgtensor.layout import Shape
+from wgtensor.ops import selection
+from wgtensor.ops.core import ArrayLike, as_tensor, blank, compute, converted, filled, look
+from wgtensor.ops.logic import where
+from wgtensor.ops.searching import flatnonzero
+from wgtensor.ops.selection import checked, fitted, gather, integer_indices, picked_shape, scatter
+from wgtensor.ops.subscripts import Subscript, parse, view_layouts
+from wgtensor.ops.views import assign, astype, check_writable, copy, reshape, window
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__: list[str] = []
-
-
-def _sliced(source: Layout, key: tuple[Any, ...]) -> Layout:
-    consumed = sum(each is not None and each is not Ellipsis for each in key)
-    if consumed > len(source.shape):
-        raise IndexError(f"indexing: {consumed} indices are too many for shape {source.shape}")
-    shape, strides, offset, axis = [], [], source.offset, 0
-    for each in key if any(each is Ellipsis for each in key) else (*key, Ellipsis):
-        if each is None:
-            shape.append(1)
-            strides.append(0)
-        elif each is Ellipsis:
-            end = axis + len(source.shape) - consumed
-            shape += source.shape[axis:end]
-            strides += source.strides[axis:end]
-            axis = end
-        else:
-            size, stride = source.shape[axis], source.strides[axis]
-            if isinstance(each, slice):
-                picked = range(size)[each]
-                shape.append(len(picked))
-                strides.append(stride * picked.step)
-                offset += stride * picked.start
-            elif -size <= (index := operator.index(each)) < size:
-                offset += stride * (index % size)
-            else:
-                raise IndexError(f"indexing: index {index} is out of range for axis {axis} with size {size}")
-            axis += 1
-    return layout.strided(tuple(shape), tuple(strides), offset)
+__all__ = ["put_along_axis", "scatter_add", "take", "take_along_axis"]
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    key = key if isinstance(key, tuple) else (key,)
-    return window("indexing", x, _sliced(x._layout, key), _sliced(layout.dense(x.shape), key))
+    """`x[key]`, as in NumPy. Slices give views; arrays, masks, and an integer for every axis give copies."""
+    subscript = parse(key, x._layout.shape)
+    through, within = view_layouts(x._layout, subscript.basic)
+    if not subscript.arrays:
+        out = window("indexing", x, through, within)
+        # NumPy gives a scalar here, on which `x[0], x[1] = x[1], x[0]` relies.
+        return out if through.shape or Ellipsis in subscript.basic else copy(out)
+    table = x if through is x._layout else window("indexing", x, through, within)
+    rows, axes, is_unique = _rows(subscript, table.shape, "indexing")
+    return gather("indexing", table, rows, axes, subscript.position, is_unique=is_unique)
 
 
 def setitem(x: Tensor, key: Any, value: ArrayLike) -> None:
-    assign(getitem(x, key), as_tensor(value, "assignment"))
+    """`x[key] = value`, as in NumPy. Where an index is repeated, the last value wins."""
+    op = "assignment"
+    subscript = parse(key, x._layout.shape)
+    through, within = view_layouts(x._layout, subscript.basic)
+    check_writable(x, op)
+    target = x if through is x._layout else window("indexing", x, through, within)
+    values = _stored_as(value, x.dtype, op)
+    if not subscript.arrays:
+        if not _is_same_view(target, values):
+            assign(target, values)
+    elif not _fill_masked(target, subscript, values):
+        rows, axes, is_unique = _rows(subscript, target.shape, op)
+        scatter(op, target, rows, values, axes, subscript.position, is_unique=is_unique)
+
+
+def _stored_as(value: ArrayLike, dtype: DType, op: str) -> Tensor:
+    """Host data goes straight to `dtype`, so that nothing is lost to a narrower type on the way."""
+    if type(value) in (bool, int, float):
+        return filled((), value, dtype, op)
+    if isinstance(value, Variable) or (isinstance(value, list | tuple) and any(map(needs_grad, value))):
+        return as_tensor(value, op)
+    return as_tensor(dtypes.host_array(value, dtype, op), op)
+
+
+def _is_same_view(target: Tensor, values: Tensor) -> bool:
+    """Whether this is the store that ends `x[i] += y`, which has already changed `x` through a view."""
+    if values._storage is not target._storage or values._layout is not target._layout:
+        return False
+    base = target if target._base is None else target._base
+    return values._base is base or not (needs_grad(target) or needs_grad(values))
+
+
+def _fill_masked(target: Tensor, subscript: Subscript, values: Tensor) -> bool:
+    """Assigns through a lone mask with no readback, if every element that it picks gets the same values."""
+    (mask, axes, _), *others = subscript.arrays
+    if others or mask.dtype.kind != "b":
+        return False
+    after = target.ndim - axes[-1] - 1
+    if values.size == 1:
+        values = reshape(values, ())
+    elif subscript.position != axes[0] or (values.ndim > after and values.shape[-after - 1] != 1):
+        return False
+    else:
+        values = fitted(values, picked_shape(target.shape, (1,), axes, axes[0]), "assignment")
+        if values.ndim > after:
+            split = values.ndim - after
+            values = reshape(values, values.shape[:split] + (1,) * (len(axes) - 1) + values.shape[split:])
+    # The gradient keeps a copy of the mask, which the caller is then free to change.
+    spread = look(converted(as_tensor(mask, "assignment")), layout.dense(mask.shape + (1,) * after))
+    assign(target, where(spread, astype(values, target.dtype, copy=False), target))
+    return True
+
+
+def _rows(subscript: Subscript, shape: Shape, op: str) -> tuple[Tensor, Shape, bool]:
+    """The rows that the arrays pick together, the axes that those number, and whether none can repeat."""
+    parts: list[Any] = []
+    for array, _, _ in subscript.arrays:
+        if array.dtype.kind == "b":
+            array = np.flatnonzero(array) if isinstance(array, np.ndarray) else flatnonzero(array)
+        parts.append(array)
+    axes = tuple(axis for each in subscript.arrays for axis in each.axes)
+    try:
+        common = layout.broadcast_shapes(tuple(part.shape for part in parts), op)
+    except ValueError as error:
+        raise IndexError(str(error).replace("shapes", "index arrays of shapes", 1)) from None
+    if 0 in common:
+        return blank(common, dtypes.int32), axes, True
+    rows = None
+    is_unique = False
+    for part, (given, own_axes, given_axis) in zip(parts, subscript.arrays, strict=True):
+        size = math.prod(shape[axis] for axis in own_axes)
+        if given.dtype.kind == "b":
+            part, is_unique = as_tensor(part, op), is_unique or part.shape == common
+        else:
+            part = checked(part, size, op, f"axis {given_axis}")
+        code = "select(outer * size + inner, -1, outer < 0 || inner < 0)"
+        rows = part if rows is None else compute(op, code, dtypes.int32, outer=rows, size=size, inner=part)
+    assert rows is not None
+    return rows, axes, is_unique or rows.size == 1
+
+
+def _along(op: str, x: ArrayLike, indices: ArrayLike, axis: int | None) -> tuple[Tensor, Tensor, int]:
+    """The tensor, which no axis flattens, the checked indices and the axis."""
+    x = as_tensor(x, op)
+    if axis is None:
+        x, axis = reshape(x, x.size), 0
+    axis = layout.normalize_axis(axis, x.ndim, op)
+    return x, checked(integer_indices(indices, op), x.shape[axis], op, f"axis {axis}"), axis
+
+
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along `axis`, or the elements of the flattened tensor.
+
+    >>> wg.take(wg.tensor([[1, 2, 3], [4, 5, 6]]), [2, -3], axis=1).tolist()
+    [[3, 1], [6, 4]]
+    """
+    x, rows, axis = _along("take", x, indices, axis)
+    return gather("take", x, rows, (axis,), axis)
+
+
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:
+    """Picks from each line along `axis` by that line's own indices, like `torch.gather`. Other axes broadcast.
+
+    >>> wg.take_along_axis(wg.tensor([[1, 2, 3], [4, 5, 6]]), [[2], [0]], axis=1).tolist()
+    [[3], [4]]
+    """
+    op = "take_along_axis"
+    x, indices, axis = _along(op, x, indices, axis)
+    return gather(op, x, selection.elements_along(x.shape, indices, axis, op), tuple(range(x.ndim)))
+
+
+def put_along_axis(x: Tensor, indices: ArrayLike, values: ArrayLike, /, axis: int | None) -> None:
+    """Writes `values`, in place, to the elements that `take_along_axis` would read. The last write wins."""
+    op = "put_along_axis"
+    if not isinstance(x, Variable):
+        raise TypeError(f"{op}: changes a tensor in place, but was given {type(x).__name__}")
+    if axis is None:
+        # A row's number over all the axes is its flat index, so this needs no flattened view.
+        rows = checked(integer_indices(indices, op), x.size, op, "the flattened tensor")
+    else:
+        _, indices, axis = _along(op, x, indices, axis)
+        rows = selection.elements_along(x.shape, indices, axis, op)
+    scatter(op, x, rows, _stored_as(values, x.dtype, op), tuple(range(x.ndim)), 0)
+
+
+def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Tensor:
+    """A copy of `x` with `updates` added to its slices at `indices` along `axis`, like `np.add.at`.
+
+    `updates` broadcasts to the shape of `take(x, indices, axis)`. Every occurrence of a repeated index counts, and
+    the sums are the same on every run.
+
+    >>> wg.scatter_add(wg.zeros(3), [0, 2, 0], [1.0, 2.0, 4.0]).tolist()
+    [5.0, 0.0, 2.0]
+    """
+    op = "scatter_add"
+    x, rows, axis = _along(op, x, indices, axis)
+    if not isinstance(updates, Variable):
+        updates = np.asarray(updates)
+    if updates.size and updates.dtype.kind not in {"b": "b", "f": "biuf"}.get(x.dtype.kind, "biu"):
+        raise TypeError(f"{op}: cannot add {updates.dtype} updates to a {x.dtype} tensor")
+    if x.dtype is dtypes.bool_:
+        counts = selection.accumulate(op, converted(x, dtypes.int32), rows, as_tensor(updates, op), axis)
+        return converted(counts, x.dtype)
+    updates = _stored_as(updates, dtypes.float32 if x.dtype.kind == "f" else x.dtype, op)
+    return selection.accumulate(op, x, rows, updates, axis)

@@ -29,18 +29,18 @@ if TYPE_CHECKING:
 _CHUNK = 32
 
 
-def host_or_device(indices: ArrayLike) -> Tensor | np.ndarray:
+def host_or_device(indices: ArrayLike, op: str) -> Tensor | np.ndarray:
     """A tensor as it is, and anything else as an array. An empty list counts as integers."""
     if isinstance(indices, Variable | np.ndarray):
         return indices  # type: ignore[return-value]
     array = np.asarray(indices)
     if array.dtype.kind == "O" and all(isinstance(each, int) for each in array.flat):
-        raise IndexError(f"index {max(array.flat, key=abs)} is out of range")
+        raise IndexError(f"{op}: index {max(array.flat, key=abs)} is out of range")
     return array if array.size else array.astype(np.int32)
 
 
 def integer_indices(indices: ArrayLike, op: str) -> Tensor | np.ndarray:
-    indices = host_or_device(indices)
+    indices = host_or_device(indices, op)
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{op}: indices must be integers, not {indices.dtype}")
     return indices
@@ -75,6 +75,22 @@ def checked(indices: Tensor | np.ndarray, size: int, op: str, place: str, wraps:
         fault=Fault(IndexError, message),
     )
     return out
+
+
+def elements_along(table: Shape, indices: Tensor, axis: int, op: str) -> Tensor:
+    """Rows over all of a table's axes, from checked indices along one of them."""
+    if indices.ndim != len(table):
+        raise ValueError(f"{op}: indices of shape {indices.shape} must have as many dimensions as shape {table}")
+    if indices.ndim == 1:
+        return dense(indices)
+    strides = layout.dense(table).strides
+    starts = layout.strided((*table[:axis], 1, *table[axis + 1 :]), strides, 0)
+    try:
+        shape = layout.broadcast_shapes((starts.shape, indices.shape), op)
+    except ValueError:
+        raise IndexError(f"{op}: indices of shape {indices.shape} do not match {table} outside axis {axis}") from None
+    code = "select(start + index * stride, -1, index < 0)"
+    return compute(op, code, dtypes.int32, shape, start=starts, index=indices, stride=strides[axis])
 
 
 def picked_shape(table: Shape, rows: Shape, axes: Shape, position: int) -> Shape:
@@ -235,7 +251,7 @@ def scatter(
     values = fitted(values, shape, op)
     is_tracked = table.dtype.kind == "f" and (needs_grad(table) or needs_grad(values))
     varies = any(layout.broadcast(values._layout, shape, op).strides[position : position + rows.ndim])
-    if not is_unique and rows.size > 1 and (varies or is_tracked):
+    if not is_unique and rows.size > 1 and table.size and (varies or is_tracked):
         rows = _last_occurrences(rows, _split(table._layout, axes, False)[0].size)
     if not is_tracked:
         write_rows(table, rows, values, axes, position)
@@ -248,3 +264,18 @@ def scatter(
 
     changed = write_rows(converted(table), rows, values, axes, position)
     assign(table, record(op, changed, (table, values), backward, (rows,)), op)
+
+
+def accumulate(op: str, table: Tensor, rows: Tensor, values: Tensor, axis: int) -> Tensor:
+    """A copy of `table` with `values` added to what `rows` picks along `axis`, with gradients."""
+    values_shape, values_dtype = values.shape, values.dtype
+    terms = look(values, layout.broadcast(values._layout, picked_shape(table.shape, rows.shape, (axis,), axis), op))
+    if terms.dtype.kind != table.dtype.kind:
+        terms = converted(terms, dtypes.float32 if table.dtype.kind == "f" else table.dtype)
+
+    def backward(gradient: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        if values_dtype.kind != "f":
+            return gradient, None
+        return gradient, sum_to_shape(read_rows(gradient, rows, (axis,), axis), values_shape, values_dtype)
+
+    return record(op, add_to_rows(converted(table), rows, terms, (axis,), axis), (table, values), backward, (rows,))

@@ -35,6 +35,7 @@ from wgtensor.ops.searching import *
 from wgtensor.ops.sets import *
 from wgtensor.ops.softmax import *
 from wgtensor.ops.sorting import *
+from wgtensor.ops.statistics import *
 from wgtensor.ops.trigonometry import *
 from wgtensor.ops.views import *
 from wgtensor.stream.queue import SoftwareAdapterWarning
@@ -79,6 +80,7 @@ __all__ += ops.searching.__all__
 __all__ += ops.sets.__all__
 __all__ += ops.softmax.__all__
 __all__ += ops.sorting.__all__
+__all__ += ops.statistics.__all__
 __all__ += ops.trigonometry.__all__
 __all__ += ops.views.__all__
 

@@ -42,16 +42,20 @@ from wgtensor.stream import stream
 
 Operator = Callable[["Tensor", ArrayLike], "Tensor"]
 
-#: An operator leaves anything else to that object's own methods, so that `tensor == None` is False.
-_OPERANDS = (Variable, float, int, np.ndarray, np.generic, list, tuple, range)
+_OPERANDS = (Variable, float, int, list, tuple, range)
+
+
+def _is_operand(other: object) -> bool:
+    """An operator leaves anything else to that object's own methods, so that `tensor == None` is False."""
+    return isinstance(other, _OPERANDS) or hasattr(type(other), "__array__")
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> Operator:
-    return lambda self, other: function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+    return lambda self, other: function(self, other) if _is_operand(other) else NotImplemented
 
 
 def _reflected(function: Callable[[Any, Any], Any]) -> Operator:
-    return lambda self, other: function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+    return lambda self, other: function(other, self) if _is_operand(other) else NotImplemented
 
 
 def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator, Operator]:

@@ -69,10 +69,21 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
     return struct.pack("<I", int(scalar) & 0xFFFFFFFF)
 
 
+def _hides_gradient(items: list[Any] | tuple[Any, ...]) -> bool:
+    if set(map(type, items)) <= {bool, int, float}:
+        return False
+    return any(
+        _hides_gradient(item) if isinstance(item, list | tuple) else getattr(item, "requires_grad", False)
+        for item in items
+    )
+
+
 def host_array(data: Any, dtype: Any, op: str) -> np.ndarray:
     """`data` as a C-ordered, native-endian array of a supported type. It may share memory with `data`."""
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError(f"{op}: a masked array would lose its mask; pass data.filled(value)")
+    if isinstance(data, list | tuple) and _hides_gradient(data):
+        raise TypeError(f"{op}: the tensors in a list would lose their gradients; join them with stack first")
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -22,14 +22,14 @@ _FORMAT_VERSION = 1
 class _Contents:
     """Stands for a storage while it is pickled or copied, so that the tensors that share it still do after."""
 
-    _live: weakref.WeakValueDictionary[tuple[int, int], _Contents] = weakref.WeakValueDictionary()
+    _live: ClassVar[weakref.WeakValueDictionary[int, _Contents]] = weakref.WeakValueDictionary()
 
     def __init__(self, storage: Storage) -> None:
         self._whole = wrap(storage, layout.dense((storage.value.size,)))
 
     @classmethod
     def of(cls, storage: Storage) -> _Contents:
-        return cls._live.setdefault((storage.serial, storage.version), cls(storage))
+        return cls._live.setdefault(storage.serial, cls(storage))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_contents, (_FORMAT_VERSION, download(self._whole))

@@ -59,8 +59,7 @@ def _accumulated(op: str, x: ArrayLike, dtype: Any) -> Tensor:
 
 def _quotient(label: str, total: Tensor, count: float, dtype: DType) -> Tensor:
     # Multiplying by 1 / count would make the mean of 41 ones 0.99999994.
-    code = "total / count" if count > 0 else "select(infinity(), quiet_nan(), is_nan(total) || total == 0.0)"
-    return compute(label, code, dtype, total=total, count=float(count))
+    return compute(label, "float_divide(total, count)", dtype, total=total, count=float(count) if count > 0 else 0.0)
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -108,7 +107,7 @@ def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
         label, is_zero = "prod_backward", "magnitude_bits(x) == 0u"
         zeros = reduce(compute(label, is_zero, int32, x=x), "sum", axes)
         rest = reduce(compute(label, f"select(x, 1.0, {is_zero})", float32, x=x), "prod", axes)
-        code = f"g * select(0.0, rest / select(x, 1.0, {is_zero}), zeros == i32({is_zero}))"
+        code = f"g * select(0.0, quotient(rest, select(x, 1.0, {is_zero})), zeros == i32({is_zero}))"
         return (compute(label, code, x.dtype, g=reshape(gradient, rest.shape), x=x, rest=rest, zeros=zeros),)
 
     return record("prod", _shaped(reduce(x, "prod", axes), axes, keepdims), (x,), backward, (x,))
@@ -213,13 +212,13 @@ def _spread(op: str, x: ArrayLike, axis: Axes, dtype: Any, ddof: float, correcti
     squares = reduce(compute(op, "(x - centre) * (x - centre)", float32, x=x, centre=centre), "sum", axes)
     spread = _quotient(op, squares, freedom, float32)
     if op == "std":
-        spread = compute(op, "sqrt(x)", float32, x=spread)
+        spread = compute(op, "float_sqrt(x)", float32, x=spread)
 
     def backward(gradient: Tensor, x: Tensor, centre: Tensor, spread: Tensor) -> tuple[Tensor]:
-        slope = "2.0" if op == "var" else "select(1.0 / spread, 0.0, magnitude_bits(spread) == 0u)"
+        slope = "2.0 * (x - centre)" if op == "var" else "share_of(x - centre, spread)"
         operands = {"g": reshape(gradient, centre.shape), "x": x, "centre": centre, "spread": spread}
         scale = 1 / freedom if freedom > 0 else math.nan
-        return (compute(f"{op}_backward", f"(x - centre) * {slope} * scale * g", x.dtype, scale=scale, **operands),)
+        return (compute(f"{op}_backward", f"{slope} * scale * g", x.dtype, scale=scale, **operands),)
 
     return record(op, _shaped(converted(spread, dtype), axes, keepdims), (x,), backward, (x, centre, spread))
 
@@ -265,9 +264,13 @@ def logsumexp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> 
     x = as_float(x, "logsumexp")
     axes = layout.normalize_axes(axis, x.ndim, "logsumexp")
     peak = reduce(x, "max", axes, float32)
-    term = "select(exp(x - peak), f32(order_key(x) > order_key(minus_infinity())), order_key(x) == order_key(peak))"
+    term = (
+        "select(float_exp(x - peak), f32(order_key(x) > order_key(minus_infinity())), order_key(x) == order_key(peak))"
+    )
     total = reduce(compute("logsumexp", term, float32, x=x, peak=peak), "sum", axes)
-    kept = compute("logsumexp", "select(peak, peak + log(total), is_finite(peak))", x.dtype, peak=peak, total=total)
+    kept = compute(
+        "logsumexp", "select(peak, peak + float_log(total), is_finite(peak))", x.dtype, peak=peak, total=total
+    )
 
     def backward(gradient: Tensor, x: Tensor, peak: Tensor, total: Tensor) -> tuple[Tensor]:
         code = f"g * {term} / float_max(total, 1.0)"

@@ -11,7 +11,7 @@ import numpy as np
 
 from wgtensor import dtypes
 from wgtensor.autograd.backward import run_backward
-from wgtensor.autograd.graph import Hook, Variable, make_leaf, wrap
+from wgtensor.autograd.graph import Hook, Variable, make_leaf
 from wgtensor.ops import (
     contractions,
     core,
@@ -84,7 +84,10 @@ class HookHandle:
 class Tensor(Variable):
     """An array on the device that records the ops applied to it. Make one with `tensor` or `asarray`."""
 
-    __slots__ = ()
+    __slots__ = ("_guard",)
+
+    #: Unset on most tensors.
+    _guard: views.Guard
 
     def __init__(self, data: ArrayLike, requires_grad: bool = False) -> None:
         source = core.as_tensor(data, type(self).__name__)
@@ -188,9 +191,7 @@ class Tensor(Variable):
             node.hooks = {}
         node.hooks["retain_grad"] = keep
 
-    def detach(self) -> Tensor:
-        """The same memory, with no history."""
-        return wrap(self._storage, self._layout)
+    detach = views.detach
 
     def numpy(self) -> np.ndarray:
         """A copy on the host. It waits for the work that computes the tensor."""

@@ -69,6 +69,10 @@ class Record:
     def __post_init__(self):
         self.name = self.name or self.function.__name__
 
+    def _repr_pretty_(self, printer, cycle):
+        """How Hypothesis shows a record in a failure."""
+        printer.text(self.name)
+
 
 def shapes(min_dims=0, max_dims=3, min_side=1, max_side=5):
     """Small shapes, and now and then one with a long last axis that leaves tail lanes."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from wgtensor import dtypes, layout
 from wgtensor.autograd.backward import PartialGradient
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 __all__ = ["astype", "broadcast_to", "copy", "matrix_transpose", "permute_dims", "reshape"]
 
+#: What a view inherits about writes. Part of a broadcast view may not look broadcast, yet is still read-only.
+#: An untracked view was taken under no_grad, so the history of its base would miss a write to it.
+Guard: TypeAlias = Literal["read-only", "untracked"]
+
 
 def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
     """`x`'s storage through another layout. Writes through either tensor show in both, and in the graph."""
@@ -29,6 +33,22 @@ def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
     # Under no_grad, a view of a tensor with history is cut off from it, as by `detach`.
     if out._node is not None or base._node is None:
         out._base, out._base_node = base, base._node
+    else:
+        out._guard = "untracked"
+    if (guard := _guard(x)) is not None:
+        out._guard = guard
+    return out
+
+
+def _guard(x: Tensor) -> Guard | None:
+    return "read-only" if x._layout.is_broadcast else getattr(x, "_guard", None)
+
+
+def detach(x: Tensor, /) -> Tensor:
+    """The same memory, with no history."""
+    out = look(x, x._layout)
+    if _guard(x) == "read-only":
+        out._guard = "read-only"
     return out
 
 
@@ -70,8 +90,11 @@ def follow_base(x: Tensor) -> None:
 
 
 def check_writable(target: Tensor, op: str) -> None:
-    if target._layout.is_broadcast:
+    guard = _guard(target)
+    if guard == "read-only":
         raise ValueError(f"{op}: a broadcast view is read-only; write to a copy of it")
+    if guard == "untracked" and grad_mode.get():
+        raise RuntimeError(f"{op}: this view was taken under no_grad(), so it can only be changed under no_grad()")
     base = target if target._base is None else target._base
     if grad_mode.get() and base._node is not None and base._node.leaf is not None:
         raise RuntimeError(f"{op}: a leaf that requires a gradient can only be changed in place under no_grad()")
@@ -84,8 +107,6 @@ def assign(target: Tensor, source: Tensor, op: str = "assignment") -> None:
     if source.ndim > target.ndim and set(source.shape[: source.ndim - target.ndim]) == {1}:
         source = reshape(source, source.shape[source.ndim - target.ndim :])
     tracked = target.dtype.kind == "f" and (needs_grad(base) or needs_grad(source))
-    if tracked and base._layout.is_broadcast:
-        raise ValueError(f"{op}: a broadcast view is read-only; write to a copy of it")
     parents = (base._node, source._graph_node())
     overwrite(target, source, op)
     if not tracked:
@@ -183,4 +204,6 @@ def broadcast_to(x: ArrayLike, /, shape: int | Sequence[int]) -> Tensor:
     x = as_tensor(x, "broadcast_to")
     old = x.shape
     through = layout.broadcast(x._layout, layout.as_shape(shape, "broadcast_to"), "broadcast_to")
-    return view("broadcast_to", x, through, lambda gradient: (sum_to_shape(gradient, old),))
+    out = view("broadcast_to", x, through, lambda gradient: (sum_to_shape(gradient, old),))
+    out._guard = "read-only"
+    return out

@@ -63,14 +63,6 @@ def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operat
     return _operator(function), _reflected(function), _operator(in_place(function))
 
 
-def _later(module: Any, name: str) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return getattr(module, name)(*args, **kwargs)
-
-    call.__name__ = name
-    return getattr(module, name, call)
-
-
 class HookHandle:
     """What `Tensor.register_hook` returns."""
 
@@ -297,7 +289,7 @@ class Tensor(Variable):
     fill = methods.fill
     flatten = methods.flatten
     reshape = methods.reshape
-    sort = methods.sort
+    sort = sorting.sort_in_place
     to_device = methods.to_device
     transpose = methods.transpose
     view = methods.view
@@ -307,12 +299,12 @@ class Tensor(Variable):
     dot = contractions.dot
     repeat = repetition.repeat
     round = rounding.round
-    argsort = _later(sorting, "argsort")
-    cumprod = _later(scans, "cumprod")
-    cumsum = _later(scans, "cumsum")
-    nonzero = _later(searching, "nonzero")
-    searchsorted = _later(searching, "searchsorted")
-    take = _later(indexing, "take")
+    argsort = sorting.argsort
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
+    nonzero = searching.nonzero
+    searchsorted = searching.searchsorted
+    take = indexing.take
 
     # PyTorch's most used ones, with NumPy's names for their arguments.
     clamp = elementwise.clip
@@ -336,8 +328,9 @@ class Tensor(Variable):
     sin = trigonometry.sin
     tanh = trigonometry.tanh
     logsumexp = reductions.logsumexp
-    log_softmax = _later(softmax, "log_softmax")
-    softmax = _later(softmax, "softmax")
+    topk = sorting.topk
+    log_softmax = softmax.log_softmax
+    softmax = softmax.softmax
 
     __add__, __radd__, __iadd__ = _operators(elementwise.add)
     __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
@@ -346,7 +339,7 @@ class Tensor(Variable):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(elementwise.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(elementwise.remainder)
     __pow__, __rpow__, __ipow__ = _operators(elementwise.pow)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(_later(matmul, "matmul"))
+    __matmul__, __rmatmul__, __imatmul__ = _operators(matmul.matmul)
     __and__, __rand__, __iand__ = _operators(logic.bitwise_and)
     __or__, __ror__, __ior__ = _operators(logic.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(logic.bitwise_xor)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
 from wgtensor.autograd.graph import Variable
-from wgtensor.ops import logic, manipulation, sorting, views
+from wgtensor.ops import logic, manipulation, views
 from wgtensor.ops.core import ArrayLike, as_tensor, filled
 from wgtensor.ops.datatypes import check_device
 
@@ -114,12 +114,6 @@ def fill(x: Tensor, /, value: ArrayLike) -> None:
 def zero_(x: Tensor, /) -> Tensor:
     """Sets every element to zero, and returns this tensor."""
     return fill_(x, 0)
-
-
-def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> None:
-    """Sorts in place, as `ndarray.sort` does. The function `sort` returns a copy."""
-    views.check_writable(x, "sort")
-    views.assign(x, sorting.sort(views.copy(x), axis=axis, descending=descending, stable=stable), "sort")
 
 
 def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:

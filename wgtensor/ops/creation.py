@@ -14,8 +14,8 @@ from wgtensor.autograd.modes import no_grad
 from wgtensor.dtypes import DType, Scalar
 from wgtensor.ops.core import ArrayLike, as_tensor, compute, filled, upload
 from wgtensor.ops.datatypes import check_device, result_type
-from wgtensor.ops.formula import promoted
-from wgtensor.ops.views import assign, astype, broadcast_to, reshape
+from wgtensor.ops.manipulation import stack
+from wgtensor.ops.views import astype, broadcast_to, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -115,10 +115,7 @@ def _stacked(op: str, items: Sequence[Any], dtype: Any) -> Tensor:
     rows = [_from_data(op, item, dtype, None, None) for item in items]
     if len(shapes := {row.shape for row in rows}) > 1:
         raise ValueError(f"{op}: the items of a list must have one shape, not {sorted(shapes)}")
-    out = filled(layout.as_shape((len(rows), *rows[0].shape), op), 0, result_type(*rows))
-    for index, row in enumerate(rows):
-        assign(out[index], promoted(row, out.dtype, op), op)
-    return out
+    return stack(rows)
 
 
 def _constant(op: str, shape: Any, value: ArrayLike, dtype: DType | None, requires_grad: bool) -> Tensor:
@@ -208,8 +205,8 @@ def _progression(op: str, count: int, start: float, step: float, last: float, dt
     for name, value in (("start", start), ("stride", step if count > 1 else 0.0)):
         high, low = divmod(round(math.ldexp(value, -exponent)) % 2**64, 2**32)
         words |= {f"{name}_low": np.uint32(low), f"{name}_high": np.uint32(high)}
-    point = "progression(vec2u(start_low, start_high), vec2u(stride_low, stride_high), u32(i))"
-    code = f"fixed_to_float({point}, exponent)" if dtype.kind == "f" else f"fixed_floor({point}, exponent)"
+    function = "float_progression" if dtype.kind == "f" else "int_progression"
+    code = f"{function}(vec2u(start_low, start_high), vec2u(stride_low, stride_high), u32(i), exponent)"
     ends = {
         "first": filled((), _rounded(start, dtype), dtype, op),
         "last": filled((), _rounded(last, dtype), dtype, op),
@@ -239,13 +236,17 @@ def arange(
     if step == 0 or not math.isfinite((end - first) / step):
         raise ValueError(f"arange: cannot go from {first} to {end} in steps of {step}")
     count = int(-((first - end) // step)) if is_whole else math.ceil((end - first) / step)
-    shape = layout.as_shape(max(count, 0), "arange")
-    if count <= 0:
+    # A huge step makes the ratio underflow.
+    count = max(count, int(first != end and (first < end) == (step > 0)))
+    shape = layout.as_shape(count, "arange")
+    if count == 0:
         return filled(shape, 0, dtype)
+    if count == 1:
+        return filled(shape, first, dtype, "arange")
     if dtype.kind == "f":
-        return _progression("arange", count, first, step, first + (count - 1) * step if count > 1 else first, dtype)
+        return _progression("arange", count, first, step, first + (count - 1) * step, dtype)
     # NumPy truncates the first two values, and continues from them.
-    first, step = int(first), int(first + step) - int(first) if count > 1 else 0
+    first, step = int(first), int(first + step) - int(first)
     for extreme in (first, first + (count - 1) * step):
         dtypes.scalar_bits(extreme, dtype, "arange")
     wrapped = {"start": np.uint32(first % 2**32), "stride": np.uint32(step % 2**32)}

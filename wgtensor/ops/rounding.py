@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
+
 from typing import TYPE_CHECKING
 
-from wgtensor import dtypes
+from wgtensor import dtypes, layout
 from wgtensor.ops.core import ArrayLike, as_tensor, compute
 from wgtensor.ops.formula import Formula
 from wgtensor.ops.views import astype
@@ -49,7 +49,7 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     >>> wg.round(wg.tensor([0.5, 1.5, -2.6])).tolist()
     [0.0, 2.0, -3.0]
     """
-    x, decimals = as_tensor(x, "round"), operator.index(decimals)
+    x, decimals = as_tensor(x, "round"), layout.as_integer(decimals, "round", "decimals")
     if decimals == 0 or (x.dtype.kind != "f" and decimals > 0):
         return _RINT(x)
     if x.dtype.kind == "f":

@@ -41,11 +41,14 @@ fn quotient(a: f32, b: f32) -> f32 {
 
 // a / b, rounded to nearest, so that 6 / 3 is exactly 2 on every adapter.
 fn float_divide(a: f32, b: f32) -> f32 {
-    let q = opaque(quotient(a, b));
+    return corrected_quotient(a, b, opaque(quotient(a, b)));
+}
+
+fn corrected_quotient(a: f32, b: f32, q: f32) -> f32 {
     // a - q * b is small, so the low 32 bits of the significands' product give it exactly.
     let shift = exponent_field(a) + 150u - exponent_field(b) - exponent_field(q);
     let residual = bitcast<i32>((significand(a) << (shift & 31u)) - significand(q) * significand(b));
-    let corrected = q + q * (f32(residual) / (f32(significand(q)) * f32(significand(b))));
+    let corrected = q + opaque(q * (f32(residual) / (f32(significand(q)) * f32(significand(b)))));
     let is_off = 4u * int_magnitude(residual) > select(2u, 1u, significand(q) == 0x800000u) * significand(b);
     return select(q, corrected, is_off && is_normal(a) && is_normal(b) && is_normal(q));
 }
@@ -56,8 +59,11 @@ fn share_of(part: f32, whole: f32) -> f32 {
 }
 
 fn float_sqrt(x: f32) -> f32 {
-    let root = opaque(sqrt(x));
-    // As in `float_divide`, the exact residual says how many last places the hardware is off.
+    return corrected_root(x, opaque(sqrt(x)));
+}
+
+fn corrected_root(x: f32, root: f32) -> f32 {
+    // As for a quotient, the exact residual says how many last places the hardware is off.
     let shift = exponent_field(x) + 150u - 2u * exponent_field(root);
     let residual = bitcast<i32>((significand(x) << (shift & 31u)) - significand(root) * significand(root));
     let corrected = root + root * (0.5 * f32(residual) / (f32(significand(root)) * f32(significand(root))));

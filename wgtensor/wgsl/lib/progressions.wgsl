@@ -19,13 +19,24 @@ fn fixed_to_float(point: vec2u, exponent: i32) -> f32 {
     return negated_if(times_two_to_the(f32(leading), exponent + 32 - i32(spare)), negative);
 }
 
-// The floor of point * 2^exponent, where `exponent` is negative. The bias keeps a whole number from being
-// lost to the rounding of the stride.
-fn fixed_floor(point: vec2u, exponent: i32) -> u32 {
-    let biased = wide_sum(point, vec2u(0x10000u, 0u));
+// Bounds how far the rounding of the stride moves point `i`. A point this near a whole number is taken as it.
+fn progression_slack(i: u32) -> u32 {
+    return 1024u + (i >> 1u);
+}
+
+// (start + i * stride) * 2^exponent.
+fn float_progression(start: vec2u, stride: vec2u, i: u32, exponent: i32) -> f32 {
+    let point = progression(start, stride, i);
+    let raised = wide_sum(point, vec2u(progression_slack(i), 0u));
+    return select(fixed_to_float(point, exponent), 0.0, raised.y == 0u && raised.x <= 2u * progression_slack(i));
+}
+
+// Its floor, where `exponent` is negative.
+fn int_progression(start: vec2u, stride: vec2u, i: u32, exponent: i32) -> u32 {
+    let raised = wide_sum(progression(start, stride, i), vec2u(progression_slack(i), 0u));
     let places = u32(-exponent);
     if places >= 32u {
-        return bitcast<u32>(bitcast<i32>(biased.y) >> min(places - 32u, 31u));
+        return bitcast<u32>(bitcast<i32>(raised.y) >> min(places - 32u, 31u));
     }
-    return (biased.y << (32u - places)) | (biased.x >> places);
+    return (raised.y << (32u - places)) | (raised.x >> places);
 }

@@ -69,7 +69,7 @@ _REMAINDER = Formula(
     uints="a % max(b, 1u)",
 )
 _FMOD = Formula(
-    "fmod", "float_fmod(a, b)", ("g", "-g * round(quotient(a - y, b))"), ints="int_fmod(a, b)", uints="a % max(b, 1u)"
+    "fmod", "lifted_fmod(a, b, 0)", ("g", "-g * round(quotient(a - y, b))"), ints="int_fmod(a, b)", uints="a % max(b, 1u)"
 )
 _NEGATIVE = Formula("negative", "negated(a)", ("-g",), ints="-a", uints="0u - a", promotes=False)
 _POSITIVE = Formula("positive", "a", ("g",), ints="a", promotes=False)

@@ -79,31 +79,39 @@ fn float_hypot(a: f32, b: f32) -> f32 {
     return select(float_sqrt(x * x + y * y) * two_to_the(exponent), infinity(), is_inf(a) || is_inf(b));
 }
 
-// The remainder with the sign of `a`. Long division of the significands makes it exact.
-fn float_fmod(a: f32, b: f32) -> f32 {
+// The remainder with the sign of `a`, times 2^lift. Long division of the significands makes it exact.
+fn lifted_fmod(a: f32, b: f32, lift: i32) -> f32 {
     if !is_finite(a) || is_nan(b) || is_tiny(b) {
         return quiet_nan();
     }
     if magnitude_bits(a) < magnitude_bits(b) {
-        return a;
+        return a * two_to_the(lift);
     }
     var rest = significand(a) % significand(b);
     for (var places = exponent_field(a) - exponent_field(b); places > 0u; places -= min(places, 8u)) {
         rest = (rest << min(places, 8u)) % significand(b);
     }
-    return with_sign(times_two_to_the(f32(rest), i32(exponent_field(b)) - 150), a);
+    return with_sign(times_two_to_the(f32(rest), i32(exponent_field(b)) - 150 + lift), a);
+}
+
+// Keeps the remainders of a small divisor from being subnormal, and so flushed, while they are worked on.
+fn lift_for(divisor: f32) -> i32 {
+    return select(0, 32, exponent_field(divisor) < 32u);
 }
 
 fn float_remainder(a: f32, b: f32) -> f32 {
-    let rest = float_fmod(a, b);
-    return with_sign(select(rest, rest + b, magnitude_bits(rest) != 0u && sign_bit(a) != sign_bit(b)), b);
+    let lift = lift_for(b);
+    let rest = lifted_fmod(a, b, lift);
+    let wraps = magnitude_bits(rest) != 0u && sign_bit(a) != sign_bit(b);
+    return with_sign(opaque(select(rest, rest + b * two_to_the(lift), wraps)) * two_to_the(-lift), b);
 }
 
 // Agrees with `float_remainder`, as in Python: 1 // 0.1 is 9. An infinite operand gives a / b.
 fn float_floor_divide(a: f32, b: f32) -> f32 {
-    let rest = float_fmod(a, b);
+    let scale = two_to_the(lift_for(b));
+    let rest = lifted_fmod(a, b, lift_for(b));
     let is_ordinary = is_finite(a) && is_normal(b);
-    let whole = float_divide(select(a, a - rest, is_ordinary), b);
+    let whole = float_divide(opaque(select(a, a * scale - rest, is_ordinary)), opaque(b * scale));
     let negative = sign_bit(a) != sign_bit(b);
     let lowered = whole - f32(is_ordinary && negative && magnitude_bits(rest) != 0u);
     let below = floor(lowered);

@@ -126,7 +126,7 @@ fn float_erf(x: f32) -> f32 {
     let z = a * a;
     // A minimax fit on [0, 1].
     let high = -0.026853809 + z * (0.00518832113 + z * (-0.000801012662 + z * 7.85360896e-5));
-    let near = a + a * (0.12837917 + z * (-0.376126258 + z * (0.112835851 + z * high)));
+    let near = a * (1.12837917 + z * (-0.376126258 + z * (0.112835851 + z * high)));
     let far = 1.0 - 2.0 * scaled_normal_tail(1.4142135623730951 * a) * exp(-z);
     return nan_if(with_sign(select(far, near, a < 1.0), x), is_nan(x));
 }

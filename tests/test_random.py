@@ -47,7 +47,9 @@ def test_the_published_test_vector():
 def test_every_adapter_draws_the_same_bits_and_the_counter_carries():
     random.set_state([7, 1, 2**32 - 1, 0])
     for draw in (2**32 - 1, 2**32):
-        np.testing.assert_array_equal(random.randint(2**32, size=5000, dtype=wg.uint32).numpy(), host_bits(2**32 + 7, draw, 5000)[0])
+        np.testing.assert_array_equal(
+            random.randint(2**32, size=5000, dtype=wg.uint32).numpy(), host_bits(2**32 + 7, draw, 5000)[0]
+        )
 
 
 def test_seeds_and_states_reproduce():

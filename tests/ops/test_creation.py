@@ -38,9 +38,18 @@ def test_questions_about_types():
     assert wg.result_type(wg.bool, 1) == wg.int32
     assert wg.promote_types(wg.int32, wg.float16) == wg.float32
     assert [wg.can_cast(wg.float16, wg.float32), wg.can_cast(wg.uint32, wg.int32)] == [True, False]
-    assert [wg.isdtype(wg.uint32, kind) for kind in ("integral", "signed integer", ("bool", wg.uint32))] == [True, False, True]
+    assert [wg.isdtype(wg.uint32, kind) for kind in ("integral", "signed integer", ("bool", wg.uint32))] == [
+        True,
+        False,
+        True,
+    ]
     assert (wg.finfo(wg.ones(1)).eps, wg.finfo(wg.float16).max, wg.iinfo(wg.uint32).max) == (2**-23, 65504, 2**32 - 1)
-    for call in (lambda: wg.finfo(wg.int32), lambda: wg.iinfo(wg.bool), lambda: wg.isdtype(wg.bool, "int"), wg.result_type):
+    for call in (
+        lambda: wg.finfo(wg.int32),
+        lambda: wg.iinfo(wg.bool),
+        lambda: wg.isdtype(wg.bool, "int"),
+        wg.result_type,
+    ):
         with pytest.raises(ValueError, match=r"finfo|iinfo|isdtype|result_type"):
             call()
 

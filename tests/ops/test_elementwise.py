@@ -90,7 +90,11 @@ def test_a_chain_is_one_kernel():
 def test_whole_tensor_comparisons():
     x = wg.tensor([1.0, NAN, INF])
     assert [wg.allclose(x, x), wg.allclose(x, x * 1.000001, equal_nan=True), wg.allclose([], [])] == [False, True, True]
-    assert [wg.array_equal(x, x), wg.array_equal(x, x, equal_nan=True), wg.array_equal(x, x[:1])] == [False, True, False]
+    assert [wg.array_equal(x, x), wg.array_equal(x, x, equal_nan=True), wg.array_equal(x, x[:1])] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_where_alone_gives_indices():

@@ -69,7 +69,11 @@ _REMAINDER = Formula(
     uints="a % max(b, 1u)",
 )
 _FMOD = Formula(
-    "fmod", "lifted_fmod(a, b, 0)", ("g", "-g * round(quotient(a - y, b))"), ints="int_fmod(a, b)", uints="a % max(b, 1u)"
+    "fmod",
+    "lifted_fmod(a, b, 0)",
+    ("g", "-g * round(quotient(a - y, b))"),
+    ints="int_fmod(a, b)",
+    uints="a % max(b, 1u)",
 )
 _NEGATIVE = Formula("negative", "negated(a)", ("-g",), ints="-a", uints="0u - a", promotes=False)
 _POSITIVE = Formula("positive", "a", ("g",), ints="a", promotes=False)
@@ -248,7 +252,8 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Tensor, Tensor]:
     """`(x1 // x2, x1 % x2)`."""
-    return _FLOOR_DIVIDE(x1, x2), _REMAINDER(x1, x2)
+    operands, _, _ = gather_operands("divmod", (x1, x2))
+    return _FLOOR_DIVIDE(*operands), _REMAINDER(*operands)
 
 
 def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:

@@ -12,7 +12,11 @@ TENSORS = st.builds(Call, arrays(shapes(), DTYPES))
 SHAPED = st.builds(Call, shapes(min_side=0), dtype=st.sampled_from([None, "int32", "bool"]))
 MATRICES = st.builds(Call, SIZES, st.none() | SIZES, k=OFFSETS)
 TRIANGLES = st.builds(Call, arrays(shapes(min_dims=2), DTYPES), k=OFFSETS)
-BAD_SHAPES = [(Call(-1), ValueError, "negative"), (Call(1.5), TypeError, "shape"), (Call(2, device="tpu"), ValueError, "device")]
+BAD_SHAPES = [
+    (Call(-1), ValueError, "negative"),
+    (Call(1.5), TypeError, "shape"),
+    (Call(2, device="tpu"), ValueError, "device"),
+]
 QUARTERS = st.integers(-40, 40).map(lambda count: count / 4)
 
 
@@ -53,8 +57,18 @@ RECORDS = [
         wg.arange,
         np.arange,
         st.builds(Call, *[OFFSETS | QUARTERS] * 2, st.sampled_from([1, -2, 0.1, -0.3])),
-        specials=[Call(0), Call(2**31 - 3, 2**31), Call(-(2**31), 2**31, 2**30), Call(0.5, 5, 1.5, "int32"), Call(0, 1, np.inf)],
-        errors=[(Call(0, 1, 0), ValueError, "arange"), (Call(2**31, 2**31 + 2), OverflowError, "arange"), (Call(np.inf), ValueError, "arange")],
+        specials=[
+            Call(0),
+            Call(2**31 - 3, 2**31),
+            Call(-(2**31), 2**31, 2**30),
+            Call(0.5, 5, 1.5, "int32"),
+            Call(0, 1, np.inf),
+        ],
+        errors=[
+            (Call(0, 1, 0), ValueError, "arange"),
+            (Call(2**31, 2**31 + 2), OverflowError, "arange"),
+            (Call(np.inf), ValueError, "arange"),
+        ],
         rtol=0,
         atol=1e-12,
     ),
@@ -62,7 +76,12 @@ RECORDS = [
         wg.linspace,
         np.linspace,
         st.builds(Call, QUARTERS, QUARTERS, st.integers(0, 300), endpoint=st.booleans()),
-        specials=[Call(-3e38, 3e38, 5), Call(1e-30, 1, 3), Call(-10, 10, 7, dtype="int32"), Call(0, 2**32 - 1, 4, dtype="uint32")],
+        specials=[
+            Call(-3e38, 3e38, 5),
+            Call(1e-30, 1, 3),
+            Call(-10, 10, 7, dtype="int32"),
+            Call(0, 2**32 - 1, 4, dtype="uint32"),
+        ],
         errors=[(Call(0, 1, -1), ValueError, "linspace"), (Call(0, np.nan), ValueError, "linspace")],
         rtol=0,
         atol=1e-12,

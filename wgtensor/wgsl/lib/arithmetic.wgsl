@@ -1,4 +1,5 @@
 // Division, remainders and roots with IEEE's answers. A GPU's own are a few units in the last place off.
+// Nothing in `lib` loops: it may be fused into a long reduction, and Mesa 22 stops after 65,535 trips in all.
 
 fn exponent_field(x: f32) -> u32 {
     return magnitude_bits(x) >> 23u;
@@ -79,19 +80,23 @@ fn float_hypot(a: f32, b: f32) -> f32 {
     return select(float_sqrt(x * x + y * y) * two_to_the(exponent), infinity(), is_inf(a) || is_inf(b));
 }
 
-// The remainder with the sign of `a`, times 2^lift. Long division of the significands makes it exact.
+// x * y mod m, for x below m, y below 2m and m below 2^24. The float quotient is off by far less than 32.
+fn product_modulo(x: u32, y: u32, m: u32) -> u32 {
+    return (x * y + (32u - u32(f32(x) * f32(y) / f32(m))) * m) % m;
+}
+
+// The exact remainder with the sign of `a`, times 2^lift.
 fn lifted_fmod(a: f32, b: f32, lift: i32) -> f32 {
-    if !is_finite(a) || is_nan(b) || is_tiny(b) {
-        return quiet_nan();
-    }
-    if magnitude_bits(a) < magnitude_bits(b) {
-        return a * two_to_the(lift);
-    }
-    var rest = significand(a) % significand(b);
-    for (var places = exponent_field(a) - exponent_field(b); places > 0u; places -= min(places, 8u)) {
-        rest = (rest << min(places, 8u)) % significand(b);
-    }
-    return with_sign(times_two_to_the(f32(rest), i32(exponent_field(b)) - 150 + lift), a);
+    // The significands lie `places` bits apart, and 2^places mod m comes from repeated squaring.
+    let places = (exponent_field(a) - exponent_field(b)) & 255u;
+    let m = significand(b);
+    var power = (1u << (places >> 3u)) % m;
+    power = product_modulo(power, power << ((places >> 2u) & 1u), m);
+    power = product_modulo(power, power << ((places >> 1u) & 1u), m);
+    power = product_modulo(power, power << (places & 1u), m);
+    let rest = times_two_to_the(f32(product_modulo(power, significand(a), m)), i32(exponent_field(b)) - 150 + lift);
+    let result = with_sign(select(rest, a * two_to_the(lift), magnitude_bits(a) < magnitude_bits(b)), a);
+    return nan_if(result, !is_finite(a) || is_nan(b) || is_tiny(b));
 }
 
 // Keeps the remainders of a small divisor from being subnormal, and so flushed, while they are worked on.

@@ -37,14 +37,17 @@ fn int_nearest_multiple(x: i32, unit: u32) -> i32 {
     return signed_if(nearest_multiple(int_magnitude(x), unit), x < 0);
 }
 
+// Square and multiply. The state is (result, factor, the bits of the exponent that remain).
+fn pow_step(state: vec3u) -> vec3u {
+    return vec3u(state.x * select(1u, state.y, (state.z & 1u) != 0u), state.y * state.y, state.z >> 1u);
+}
+
+fn pow_byte(state: vec3u) -> vec3u {
+    return pow_step(pow_step(pow_step(pow_step(pow_step(pow_step(pow_step(pow_step(state))))))));
+}
+
 fn wrapping_pow(base: u32, exponent: u32) -> u32 {
-    var result = 1u;
-    var factor = base;
-    for (var rest = exponent; rest != 0u; rest >>= 1u) {
-        result *= select(1u, factor, (rest & 1u) != 0u);
-        factor *= factor;
-    }
-    return result;
+    return pow_byte(pow_byte(pow_byte(pow_byte(vec3u(1u, base, exponent))))).x;
 }
 
 // The low and high words of a product.

@@ -61,10 +61,10 @@ def test_merging_and_saving_keep_the_function_and_explain_the_gradients(settings
 def test_frozen_layers_keep_no_activations():
     def held_by_graph(model):
         wg.synchronize()
-        before = wg.memory_stats()["allocated"]
+        before = wg.memory_stats()["allocated_bytes"]
         loss = model.loss(token_ids(8, 24), token_ids(8, 24))
         loss.item()
-        return wg.memory_stats()["allocated"] - before
+        return wg.memory_stats()["allocated_bytes"] - before
 
     model = tiny(LLAMA_SETTINGS)
     full = held_by_graph(model)

@@ -85,18 +85,19 @@ def next_tokens(
 
 
 # Kept outside the models, which can then be copied, pickled and freed as if they had never generated.
-_captured: weakref.WeakKeyDictionary[LanguageModel, tuple[object, Callable[..., Tensor]]] = weakref.WeakKeyDictionary()
+_captured: weakref.WeakKeyDictionary[LanguageModel, tuple[object, Callable[..., None]]] = weakref.WeakKeyDictionary()
 
 
-def _captured_step(model: LanguageModel) -> Callable[..., Tensor]:
+def _captured_step(model: LanguageModel) -> Callable[..., None]:
     """`next_tokens` for `model`, captured. Its recordings last until a layer or a parameter is replaced."""
     storages = [each._storage for each in (*model.parameters(), *model.buffers())]
     members = [(each.serial, each.replacements) for each in storages], list(map(id, model.modules()))
     if model not in _captured or _captured[model][0] != members:
-        proxy = weakref.proxy(model)
+        proxy: Any = weakref.proxy(model)
 
-        def generate(*arguments: Any) -> Tensor:
-            return next_tokens(proxy, *arguments)
+        def generate(tokens: Tensor, *arguments: Any) -> None:
+            # In place, every replay finds the same buffers and so the same bind groups.
+            tokens[...] = next_tokens(proxy, tokens, *arguments)
 
         _captured[model] = members, wg.capture(generate)
     return _captured[model][1]
@@ -138,7 +139,7 @@ class _Decoder:
         reading = download_later(tokens)
         for _ in range(count - 1):
             with self._modes():
-                tokens = step(tokens, cache, position, self.sampler, self.random_state)
+                step(tokens, cache, position, self.sampler, self.random_state)
             earlier, reading = reading, download_later(tokens)
             yield earlier()
         yield reading()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import wgtensor as wg
 from wgtensor import nn
@@ -42,7 +43,7 @@ class LoRALinear(nn.Module):
             return self.weight + self.scale * (self.lora_b @ self.lora_a)
 
 
-def _layers(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
+def _layers(model: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
     """(parent, name, layer) for every module inside `model`."""
     for parent in model.modules():
         for name, layer in parent.named_children():
@@ -87,7 +88,7 @@ def merge_lora(model: nn.Module) -> None:
         with wg.no_grad():
             layer.weight[...] = layer.merged_weight()
         with nn.init.skipped():
-            plain = nn.Linear(*layer.weight.shape[::-1], bias=layer.bias is not None)
+            plain = nn.Linear(layer.weight.shape[1], layer.weight.shape[0])
         plain.weight, plain.bias = layer.weight, layer.bias
         setattr(parent, name, plain.train(parent.training))
     model.requires_grad_(True)

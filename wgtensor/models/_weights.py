@@ -75,11 +75,13 @@ def fill(parameters: Mapping[str, Tensor], stored: dict[str, Stored], naming: Na
         embedding = stored.setdefault(naming.embedding, head)
         if embedding is not head and not np.array_equal(head.read(), embedding.read()):
             raise ValueError(f"{origin}: tie_word_embeddings is true, but {HEAD} differs from {naming.embedding}")
-    for problem, names in (("lacks", parameters.keys() - stored), ("has no place for", stored.keys() - parameters)):
+    for problem, names in (
+        ("the checkpoint lacks", parameters.keys() - stored),
+        (f"the model in its {CONFIG} has no place for", stored.keys() - parameters),
+    ):
         if names:
-            subject = "the checkpoint" if problem == "lacks" else f"the model in its {CONFIG}"
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            raise ValueError(f"{origin}: {subject} {problem} the tensor {min(names)!r}{more}")
+            raise ValueError(f"{origin}: {problem} the tensor {min(names)!r}{more}")
     for name, each in stored.items():
         needed = parameters[name].shape[:: -1 if each.is_transposed else 1]
         if each.shape != needed:

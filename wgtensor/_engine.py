@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 
 from wgtensor.runtime.adapters import Adapter, choose_runtime, list_adapters
 from wgtensor.stream import stream
@@ -26,6 +26,8 @@ def devices() -> list[Adapter]:
 
 def set_device(device: int | str | Adapter) -> None:
     """Chooses the adapter: an entry of `devices`, its index, or part of its name. Call it before any op."""
+    if not isinstance(device, Adapter | str | numbers.Integral):
+        raise TypeError(f"set_device: needs an adapter, its index or part of its name, not {device!r}")
     stream.open(device.index if isinstance(device, Adapter) else device)
 
 
@@ -76,11 +78,14 @@ def empty_cache() -> None:
 
 def set_memory_budget(nbytes: int | None) -> None:
     """Makes ops raise MemoryError rather than hold more than `nbytes`. None restores the adapter's default."""
-    if nbytes is not None and operator.index(nbytes) <= 0:
+    # A float such as 2e9 is welcome.
+    if nbytes is not None and not (isinstance(nbytes, numbers.Real) and float(nbytes).is_integer()):
+        raise TypeError(f"set_memory_budget: the budget must be a whole number of bytes or None, not {nbytes!r}")
+    if nbytes is not None and nbytes <= 0:
         raise ValueError(f"set_memory_budget: the budget must be a positive number of bytes, not {nbytes}")
     with stream.lock:
         stream.flush()
         device = stream.device
-        device.pool.budget = device.default_budget if nbytes is None else operator.index(nbytes)
+        device.pool.budget = device.default_budget if nbytes is None else int(nbytes)
         if device.pool.budget is not None and device.pool.reserved > device.pool.budget:
             device.pool.release_cached()

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from wgtensor import dtypes, layout, wgsl
 from wgtensor.autograd.backward import record_several
-from wgtensor.dtypes import DType
+from wgtensor.dtypes import WGSL_TYPES, DType
 from wgtensor.errors import CompileError
 from wgtensor.ops.core import ArrayLike, as_tensor, compute, dense, filled
 from wgtensor.stream import Fault, Kernel, stream
 from wgtensor.stream.codegen import pipeline_for
+from wgtensor.stream.instructions import Signed
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -47,9 +48,6 @@ class UserKernel:
         frame = wgsl.render("user/frame.wgsl", inputs=inputs, outputs=outputs, lanes=lanes, entry=self._entry)
         # The linker and the header look for declarations and directives at the start of a line.
         body = "\n".join(line.strip() for line in self._lines)
-        # Integer parameters arrive as u32.
-        for signed in [each for each, dtype in params.items() if dtype is dtypes.int32]:
-            body = re.sub(rf"\bparams\s*\.\s*{signed}\b", r"bitcast<i32>(\g<0>)", body)
         self._kernel = Kernel("", name, {}, {}, None, 0, (), frame + _START + body)
         label = name.replace("{", "{{").replace("}", "}}")
         self._fault = Fault(IndexError, label + ": index {value} is out of range for a tensor of {limit} elements")
@@ -99,7 +97,7 @@ class UserKernel:
         if dtype.kind == "f":
             return float(value)
         dtypes.scalar_bits(int(value), dtype, f"{self.name}: {name}")
-        return int(value)
+        return Signed(value) if dtype is dtypes.int32 else int(value)
 
     def _zeros(self, output: str, shape: Any, dtype: Any, inputs: list[Tensor]) -> Tensor:
         for setting in (shape, dtype):
@@ -126,7 +124,7 @@ class UserKernel:
                 f"{self.name}: needs {needed} bindings and {self._lanes} lanes in a workgroup; the limits on this "
                 f"adapter are {caps.max_bindings} and {caps.max_lanes}"
             )
-        fields = tuple((name, "f32" if type(params.get(name)) is float else "u32") for name in (*params, "fault_site"))
+        fields = tuple((name, WGSL_TYPES[self._params.get(name, dtypes.uint32)]) for name in (*params, "fault_site"))
         pipeline = pipeline_for(caps, (self._kernel, bound, fields, True, (), (), None, 1))
         if pipeline.handle is None:
             try:

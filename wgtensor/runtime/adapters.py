@@ -49,6 +49,7 @@ def list_adapters(runtime: str) -> tuple[Adapter, ...]:
     api = backend.load(runtime)
     with backend.quiet_stderr():
         found = api.package.gpu.enumerate_adapters_sync()
+    backend.keep_after_fork(found)
     usable = [native for native in found if native.info["backend_type"] in _USABLE_BACKENDS]
     usable.sort(
         key=lambda native: (

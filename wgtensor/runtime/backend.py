@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -10,9 +11,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from wgtensor.errors import missing_extra
+from wgtensor.errors import DeviceError, missing_extra
 
 _DAWN_INSTANCE_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
+AFTER_FORK = 'the device cannot be used after fork(); start processes with the "spawn" method'
+
+_is_forked = False
+_native_owners: list[object] = []
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Backend:
     #: The same functions, raising the errors that they cause.
     checked: Any
     instance: Any
+    #: Hears of the errors that belong to no call, such as the loss of a device.
+    error_handler: Any
 
 
 @contextmanager
@@ -46,9 +53,35 @@ def quiet_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-@cache
 def load(name: str) -> Backend:
-    return _load_dawn() if name == "dawn" else _load_wgpu()
+    if _is_forked:
+        raise DeviceError(AFTER_FORK)
+    return _load(name)
+
+
+@cache
+def _load(name: str) -> Backend:
+    api = _load_dawn() if name == "dawn" else _load_wgpu()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_abandon_drivers)
+    return api
+
+
+def _abandon_drivers() -> None:
+    """A driver's threads do not survive a fork, and any call into it, even to clean up, may wait for them."""
+    global _is_forked
+    _is_forked = True
+    for each in _native_owners:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+    # The last exit handler to be added runs first, once Python has shut down, and this one skips the driver's.
+    with suppress(AttributeError, OSError):
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
+
+
+def keep_after_fork(owner: object) -> None:
+    """Has a forked child never free `owner`, nor the native objects that it holds."""
+    _native_owners.append(owner)
 
 
 def _load_wgpu() -> Backend:
@@ -59,7 +92,9 @@ def _load_wgpu() -> Backend:
         # This leaves out OpenGL, the silent fallback. It fails if the program already uses wgpu itself.
         with suppress(RuntimeError):
             extras.set_instance_extras(backends=["Primary"])
-        return Backend("wgpu", wgpu, extras, _api.ffi, _api.lib, _api.libf, _helpers.get_wgpu_instance())
+        return Backend(
+            "wgpu", wgpu, extras, _api.ffi, _api.lib, _api.libf, _helpers.get_wgpu_instance(), _api.error_handler
+        )
 
 
 def _load_dawn() -> Backend:
@@ -72,4 +107,6 @@ def _load_dawn() -> Backend:
     with quiet_stderr():
         with suppress(RuntimeError):
             extras.set_instance_extras(enable_toggles=_DAWN_INSTANCE_TOGGLES)
-        return Backend("dawn", wgpudawn, extras, _api.ffi, _api.lib, _api.libf, _helpers.get_wgpu_instance())
+        return Backend(
+            "dawn", wgpudawn, extras, _api.ffi, _api.lib, _api.libf, _helpers.get_wgpu_instance(), _api.error_handler
+        )

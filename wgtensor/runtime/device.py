@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import os
 import time
 from typing import Any
@@ -84,7 +83,8 @@ class Device:
         self.caps = hardware.capabilities(adapter, self.native)
         self.failure: str | None = None
         self.staged_bytes = 0
-        logging.getLogger(api.package.__name__).addFilter(self._notice_loss)
+        backend.keep_after_fork(self)
+        self._listen_for_loss()
 
         self._signals: dict[int, Signal] = {}
         self._tickets = itertools.count(1)
@@ -110,12 +110,17 @@ class Device:
         if self.failure is not None:
             raise DeviceError(self.failure)
 
-    def _notice_loss(self, record: logging.LogRecord) -> bool:
-        """Both runtimes report a lost device only through their log."""
-        message = record.getMessage()
-        if "device was lost" in message:
-            self.fail(f"{self.adapter.name} was lost, and its tensors with it; restart the program. {message}")
-        return "device was lost" not in message and message != "DEVICE LOST!"
+    def _listen_for_loss(self) -> None:
+        """Both runtimes only log a lost device. This listens ahead of the log, which a program may switch off."""
+        log_error = self.api.error_handler.log_error
+
+        def listen(message: str) -> None:
+            if "device was lost" in message:
+                self.fail(f"{self.adapter.name} was lost, and its tensors with it; restart the program. {message}")
+            else:
+                log_error(message)
+
+        self.api.error_handler.log_error = listen
 
     def _create_buffer(self, size: int, usage: int) -> Any:
         api = self.api

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from wgtensor.dtypes import DType
+from wgtensor.errors import format_bytes
 from wgtensor.runtime.commands import Dispatch
 from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.pool import Buffer, Pool
@@ -53,6 +54,8 @@ class Recorder:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.actions: list[Callable[[], object]] = []
+        #: Each takes back some host work, should the recording fail.
+        self.undos: list[Callable[[], object]] = []
         self.guards: list[tuple[Callable[[], object], object]] = []
         #: Keeps alive what only the recording refers to, such as uploaded constants.
         self.constants: list[object] = []
@@ -112,6 +115,8 @@ class Recorder:
             if (real := outsider.storage()) is not None:
                 real.version = outsider.version
         self.instructions.clear()
+        while self.undos:
+            self.undos.pop()()
 
     def finish(self, storages: Sequence[Storage]) -> Recording:
         """Plans the recording, with a port for each of `storages`: every outsider and survivor."""
@@ -159,6 +164,8 @@ class Recording:
         self.ports = ports
         self.reports_faults = reports_faults
         self._kernels = kernels
+        self._reads = [(number, port.before) for number, port in enumerate(ports) if port.before is not None]
+        self._writes = [(number, port) for number, port in enumerate(ports) if port.after is not None]
         inputs = {port.before for port in ports}
         outputs = {port.after for port in ports}
         self._borrowed = [slot for slot in range(1, len(slot_sizes)) if slot not in inputs]
@@ -180,9 +187,8 @@ class Recording:
             device = stream.device
             buffers = self._bound.copy()
             buffers[FAULT_SLOT] = device.fault
-            for port, storage in zip(self.ports, storages, strict=True):
-                if port.before is not None:
-                    buffers[port.before] = storage.value.buffer or _buffer_of_empty(storage)
+            for number, slot in self._reads:
+                buffers[slot] = storages[number].value.buffer or _buffer_of_empty(storages[number])
             with DeferredInterrupt():
                 self._borrow(buffers, device.pool)
                 self._bind(buffers)
@@ -203,7 +209,7 @@ class Recording:
             needed = sum(self.slot_sizes[slot] for slot in self._borrowed)
             for slot in set(self._borrowed).difference(lacking):
                 pool.give_back(buffers[slot])
-            raise MemoryError(f"capture: the step needs {needed / 2**20:,.1f} MiB to work in; {error}") from None
+            raise MemoryError(f"capture: the step needs {format_bytes(needed)} to work in; {error}") from None
 
     def _bind(self, buffers: list[Buffer]) -> None:
         if buffers == self._bound:
@@ -214,13 +220,12 @@ class Recording:
         self._bound = buffers
 
     def _hand_over(self, buffers: list[Buffer], storages: Sequence[Storage], pool: Pool) -> None:
-        for port, storage in zip(self.ports, storages, strict=True):
-            if port.after is None:
-                continue
+        for number, port in self._writes:
+            storage = storages[number]
             storage.version += port.writes
-            if port.after != port.before:
-                value = storage.successor()
-                value.buffer = buffers[port.after]
+            if (slot := port.after) is not None and slot != port.before:
+                value = storage.value if storage.value.buffer is None else storage.successor()
+                value.buffer = buffers[slot]
                 pool.lend(value.buffer, value)
                 storage.value = value
         for slot in self._returned:

@@ -4,27 +4,49 @@ from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, sigmoid, silu,
 from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
 from wgtensor.ops.dropout import dropout
 from wgtensor.ops.embedding import embedding
+from wgtensor.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    log_loss,
+    mse_loss,
+    nll_loss,
+    one_hot,
+    smooth_l1_loss,
+)
 from wgtensor.ops.matmul import linear
 from wgtensor.ops.normalization import layer_norm, rms_norm
 from wgtensor.ops.rotary import rotary_embedding
 from wgtensor.ops.softmax import log_softmax, softmax
 
 __all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "cross_entropy",
     "dropout",
     "elu",
     "embedding",
     "gelu",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
     "linear_cross_entropy",
+    "log_loss",
     "log_softmax",
+    "mse_loss",
+    "nll_loss",
+    "one_hot",
     "relu",
     "rms_norm",
     "rotary_embedding",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
     "tanh",

@@ -288,6 +288,5 @@ def test_submodules_load_on_first_use():
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
-def test_missing_types_say_what_to_use():
-    with pytest.raises(AttributeError, match="use float32"):
-        _ = wg.float64
+def test_wide_types_are_narrowed():
+    assert (wg.ones(1, wg.int64).dtype, wg.ones(1, wg.int32).astype(wg.float64).dtype) == (wg.int32, wg.float32)

@@ -1,7 +1,7 @@
 """An autograd tensor engine on WebGPU."""
 
-import importlib
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from wgtensor import _einops, _engine, _profile, _serialization, ops
 from wgtensor._capture import capture
@@ -12,7 +12,7 @@ from wgtensor._tensor import Tensor
 from wgtensor._version import __version__
 from wgtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.dtypes import bool_ as bool
-from wgtensor.dtypes import float16, float32, int32, uint32
+from wgtensor.dtypes import float16, float32, float64, int32, int64, uint32
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
 from wgtensor.ops.anomaly import *
 from wgtensor.ops.contractions import *
@@ -53,7 +53,9 @@ __all__ = [
     "enable_grad",
     "float16",
     "float32",
+    "float64",
     "int32",
+    "int64",
     "is_grad_enabled",
     "no_grad",
     "uint32",
@@ -89,14 +91,12 @@ __array_api_version__ = ops.interop.ARRAY_API_VERSIONS[-1]
 _einops.register_when_imported()
 
 _SUBMODULES = ("distributed", "export", "models", "nn", "optim", "random", "testing")
-_NARROWED = {"float64": "float32", "int64": "int32", "int16": "int32", "int8": "int32", "uint8": "int32"}
 
 # Type checkers would take any misspelt name for an attribute that this provides.
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports the larger submodules on first use."""
         if name in _SUBMODULES:
-            return importlib.import_module(f"wgtensor.{name}")
-        hint = f"; WebGPU has no such type, so use {_NARROWED[name]}" if name in _NARROWED else ""
-        raise AttributeError(f"module 'wgtensor' has no attribute {name!r}{hint}")
+            return _importlib.import_module(f"wgtensor.{name}")
+        raise AttributeError(f"module 'wgtensor' has no attribute {name!r}")

@@ -16,6 +16,12 @@ uint32: DType = np.dtype("uint32")
 float16: DType = np.dtype("float16")
 float32: DType = np.dtype("float32")
 ALL = (bool_, int32, uint32, float16, float32)
+#: No tensor has these types. Asking for one gives the 32-bit type, so that code written for NumPy runs.
+int64: DType = np.dtype("int64")
+float64: DType = np.dtype("float64")
+
+# Kernels index with 32 bits, and indices are int32.
+MAX_ELEMENTS = 2**31 - 1
 
 # What kernels compute in. float16 is only a storage format, and bool is 0 or 1.
 WGSL_TYPES = {bool_: "u32", int32: "i32", uint32: "u32", float16: "f32", float32: "f32"}
@@ -69,6 +75,11 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
     return struct.pack("<I", int(scalar) & 0xFFFFFFFF)
 
 
+def check_size(shape: tuple[int, ...], size: int) -> None:
+    if size > MAX_ELEMENTS:
+        raise ValueError(f"shape {shape} has {size:,} elements; the limit for a tensor is {MAX_ELEMENTS:,}")
+
+
 def _hides_gradient(items: list[Any] | tuple[Any, ...]) -> bool:
     if set(map(type, items)) <= {bool, int, float}:
         return False
@@ -88,6 +99,7 @@ def host_array(data: Any, dtype: Any, op: str) -> np.ndarray:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{op}: {error}") from None
+    check_size(array.shape, array.size)
     if array.dtype.kind == "O" and all(isinstance(item, int | float) for item in array.flat):
         # NumPy keeps integers past 64 bits as objects.
         if dtype is None and all(isinstance(item, int) for item in array.flat):

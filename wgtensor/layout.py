@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 from numpy.exceptions import AxisError
 
+from wgtensor import dtypes
+
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
 
 MAX_RANK = 32
-# Kernels index with 32 bits, and indices are int32.
-MAX_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = dtypes.MAX_ELEMENTS
 
 _cached = lru_cache(maxsize=16384)
 
@@ -32,8 +33,7 @@ class Layout:
         self.offset = offset if self.size else 0
         if len(shape) > MAX_RANK:
             raise ValueError(f"a tensor can have at most {MAX_RANK} dimensions, not {len(shape)}")
-        if self.size > MAX_ELEMENTS:
-            raise ValueError(f"shape {shape} has {self.size:,} elements; the limit for a tensor is {MAX_ELEMENTS:,}")
+        dtypes.check_size(shape, self.size)
         #: (size, stride) pairs that address the same elements with as few dimensions as possible.
         self.dims = _merge_dimensions(shape, strides) if self.size else ()
         self.is_contiguous = not self.dims or self.dims == ((self.size, 1),)

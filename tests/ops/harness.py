@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from wgtensor._capture import map_leaves
+from wgtensor.autograd.trees import map_leaves, tensors_in
 from wgtensor.dtypes import canonical
 
 SPECIAL_FLOATS = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, 1e30, -1e30], "f4")
@@ -22,9 +22,7 @@ class Call:
         self.tree = args, kwargs
 
     def arrays(self):
-        found = []
-        map_leaves(lambda leaf: found.append(leaf) if isinstance(leaf, np.ndarray) else None, self.tree)
-        return found
+        return tensors_in(self.tree, np.ndarray)
 
     def apply(self, function, replacements):
         """Calls `function` with `replacements` in place of the arrays, and returns its results as a list."""

@@ -116,7 +116,7 @@ def zero_(x: Tensor, /) -> Tensor:
     return fill_(x, 0)
 
 
-def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
+def to_device(x: Tensor, device: Any, /, stream: Any = None) -> Tensor:
     """This tensor. A process uses one device, so `device` must be that one."""
     if stream is not None:
         raise ValueError("to_device: there is only one queue, so stream must be None")

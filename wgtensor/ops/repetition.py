@@ -11,7 +11,7 @@ from wgtensor import dtypes, layout
 from wgtensor.autograd.graph import Variable, record
 from wgtensor.layout import Axes
 from wgtensor.ops.core import ArrayLike, as_tensor, filled, look, overwrite
-from wgtensor.ops.manipulation import concat, diagonal, expand_dims, narrow
+from wgtensor.ops.manipulation import concat, diagonal, narrow
 from wgtensor.ops.views import assign, broadcast_to, copy, reshape
 
 if TYPE_CHECKING:
@@ -30,10 +30,12 @@ def _gathered(x: Tensor, axis: int, indices: np.ndarray) -> Tensor:
     return x[(*[slice(None)] * axis, indices)]
 
 
-def _repeated(x: Tensor, axis: int, count: int) -> Tensor:
-    spread = expand_dims(x, axis + 1)
-    spread = broadcast_to(spread, _resized(spread.shape, axis + 1, count))
-    return reshape(spread, _resized(x.shape, axis, x.shape[axis] * count), copy=True)
+def _spread(x: Tensor, axes: Sequence[tuple[int, int]], shape: Sequence[int]) -> Tensor:
+    """A copy, of `shape`, of `x` broadcast along new axes. `axes` has (size in x, size in the result) pairs."""
+    # Axes of size 1 are left out, so that the new ones stay within the limit on rank.
+    axes = [pair for pair in axes if pair[1] != 1]
+    spread = broadcast_to(reshape(x, [own for own, _ in axes]), [full for _, full in axes])
+    return reshape(spread, shape, copy=True)
 
 
 def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Tensor:
@@ -56,7 +58,9 @@ def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Tens
     if (counts < 0).any():
         raise ValueError(f"repeat: repeats must not be negative, but has {counts.min()}")
     if counts.size == 1:
-        return _repeated(x, axis, int(counts.item()))
+        count, axes = int(counts.item()), [(each, each) for each in x.shape]
+        axes.insert(axis + 1, (1, count))
+        return _spread(x, axes, _resized(x.shape, axis, size * count))
     # This refuses a result past the limit before the indices are made.
     layout.dense((int(counts.sum(dtype=object)),))
     return _gathered(x, axis, np.repeat(np.arange(size, dtype=np.int32), counts.astype(np.intp)))
@@ -71,10 +75,8 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
     x, counts = as_tensor(x, "tile"), layout.as_shape(repetitions, "tile")
     sizes = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, sizes, strict=True))
-    # Axes of size 1 are left out, so that doubling the rank stays within its limit.
-    spread = [(full, own) for count, size in pairs for full, own in ((count, 1), (size, size)) if full != 1]
-    tiles = broadcast_to(reshape(x, [own for _, own in spread]), [full for full, _ in spread])
-    return reshape(tiles, [count * size for count, size in pairs], copy=True)
+    axes = [axis for count, size in pairs for axis in ((1, count), (size, size))]
+    return _spread(x, axes, [count * size for count, size in pairs])
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:

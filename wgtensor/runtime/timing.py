@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,32 @@ if TYPE_CHECKING:
     from wgtensor.runtime.device import Device
 
 _QUERIES_PER_SET = 4096
+
+
+class Span(NamedTuple):
+    """One dispatch. `start` counts seconds from the first."""
+
+    label: str
+    start: float
+    seconds: float
+    flops: float
+    traffic: float
+    groups: int
+
+
+@contextmanager
+def timed(device: Device, lock: AbstractContextManager[object]) -> Iterator[list[Span]]:
+    """Times what is submitted within the block, and fills the list at its end."""
+    spans: list[Span] = []
+    timer, outer = Timer(device), device.commands.timer
+    device.commands.timer = timer
+    try:
+        yield spans
+    finally:
+        device.commands.timer = outer
+    with lock:
+        device.commands.wait_until_idle()
+        spans += timer.results()
 
 
 class Timer:
@@ -37,8 +65,8 @@ class Timer:
         self._writes.beginningOfPassWriteIndex, self._writes.endOfPassWriteIndex = query, query + 1
         return self._descriptor
 
-    def results(self) -> list[tuple[Dispatch, float, float]]:
-        """Each dispatch with its start and end in seconds. Call it with the device idle."""
+    def results(self) -> list[Span]:
+        """Call it with the device idle."""
         device, native = self._device, self._device.native
         ticks = np.empty(2 * len(self._dispatches), np.int64)
         for number, query_set in enumerate(self._query_sets):
@@ -50,4 +78,7 @@ class Timer:
             piece[:] = np.frombuffer(native.queue.read_buffer(resolved), np.int64)
         nanoseconds = device.api.lib.wgpuQueueGetTimestampPeriod(device.queue) if device.api.name == "wgpu" else 1
         seconds = ((ticks - ticks[:1]) * (nanoseconds * 1e-9)).tolist()
-        return list(zip(self._dispatches, seconds[::2], seconds[1::2], strict=True))
+        return [
+            Span(each.pipeline.label, start, max(end - start, 0.0), each.flops, each.traffic, each.groups)
+            for each, start, end in zip(self._dispatches, seconds[::2], seconds[1::2], strict=True)
+        ]

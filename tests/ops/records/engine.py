@@ -11,6 +11,7 @@ NOT_OPS = [
     wg.is_grad_enabled,
     wg.memory_stats,
     wg.no_grad,
+    wg.profile,
     wg.reset_peak_memory_stats,
     wg.set_device,
     wg.set_memory_budget,

@@ -16,6 +16,10 @@ Operand: TypeAlias = tuple[Value | None, Layout] | bytes
 Param: TypeAlias = int | float | Layout
 
 
+class Signed(int):
+    """A parameter that the kernel sees as an i32."""
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
     """WGSL that computes one element of type `dtype` from named scalars. Made by `expression`."""

@@ -15,7 +15,7 @@ from wgtensor.runtime.pool import Buffer, Pool
 from wgtensor.stream.addressing import access, address
 from wgtensor.stream.codegen import MAP_LANES, WINDOWED, pipeline_for, window_length
 from wgtensor.stream.fusion import Group, fuse
-from wgtensor.stream.instructions import Instruction, Launch, Operand, Step, expression
+from wgtensor.stream.instructions import Instruction, Launch, Operand, Signed, Step, expression
 from wgtensor.stream.values import Value
 
 _word = struct.Struct("<I").pack
@@ -161,7 +161,7 @@ class Planner:
                 fields.append((name, rank))
                 words.append(packed)
             else:
-                fields.append((name, "u32"))
+                fields.append((name, "i32" if type(param) is Signed else "u32"))
                 words.append(_word(param & 0xFFFFFFFF))
         if launch.fault is not None:
             fields.append(("fault_site", "u32"))

@@ -89,6 +89,13 @@ def test_gradients_reach_parameters():
     np.testing.assert_allclose(scale.grad.numpy(), x.numpy().sum(0), atol=1e-6)
 
 
+def test_gradients_reach_the_bounds_of_uniform():
+    low, high = wg.zeros(3, requires_grad=True), wg.ones(3, requires_grad=True)
+    x = random.uniform(low, high)
+    x.sum().backward()
+    np.testing.assert_array_equal([low.grad.numpy(), high.grad.numpy()], [1 - x.numpy(), x.numpy()])
+
+
 def test_randint():
     counts = np.bincount(random.randint(-3, 4, COUNT).numpy() + 3)
     assert len(counts) == 7

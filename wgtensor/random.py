@@ -14,8 +14,9 @@ from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.dtypes import DType
 from wgtensor.layout import Shape
-from wgtensor.ops import core, generator, logic, manipulation, reductions, sorting, views
+from wgtensor.ops import core, generator, manipulation, reductions, sorting, views
 from wgtensor.ops.core import ArrayLike
+from wgtensor.ops.formula import Formula
 from wgtensor.ops.generator import BITS, draw
 
 __all__ = [
@@ -35,6 +36,11 @@ __all__ = [
 ]
 
 Size: TypeAlias = int | Sequence[int] | None
+
+_STRETCH = {
+    dtype: Formula("uniform", f"short_of({rounding}(b + a * (c - b)), b, c)", (None, "g * (1.0 - a)", "g * a"))
+    for dtype, rounding in ((dtypes.float32, "opaque"), (dtypes.float16, "nearest_half"))
+}
 
 
 def seed(seed: int | None = None) -> None:
@@ -104,14 +110,10 @@ def uniform(
     """
     low, high, dtype = _parameter(low, "uniform"), _parameter(high, "uniform"), _float_type(dtype, "uniform")
     shape = _result_shape("uniform", size, shape, np.shape(low), np.shape(high))
-    width = high - low
-    if isinstance(width, float) and not 0 <= width <= float(np.finfo(dtypes.float32).max):
+    if isinstance(low, float) and isinstance(high, float) and not 0 <= high - low <= float(np.finfo("f4").max):
         raise ValueError(f"uniform: needs a finite range with low <= high, not {low} to {high}")
     unit = draw("uniform", f"random_unit({BITS})", dtypes.float32, shape)
-    out = views.astype(unit * width + low, dtype, copy=False)
-    # Rounding can reach the upper bound.
-    reached = logic.logical_and(logic.greater_equal(out, high), width > 0)
-    return views.astype(logic.where(reached, low, out), dtype, copy=False)
+    return views.astype(_STRETCH[dtype](unit, low, high), dtype, copy=False)
 
 
 def normal(

@@ -87,6 +87,12 @@ def test_a_chain_is_one_kernel():
     assert y[0].item() == np.float32(0.1)
 
 
+def test_remainders_and_powers_fused_into_a_long_reduction():
+    count = 300_000
+    assert (wg.full(count, 2.0**120) % 3).sum().item() == count
+    assert wg.pow(wg.full(count, -1), 2**31 - 1).sum().item() == -count
+
+
 def test_whole_tensor_comparisons():
     x = wg.tensor([1.0, NAN, INF])
     assert [wg.allclose(x, x), wg.allclose(x, x * 1.000001, equal_nan=True), wg.allclose([], [])] == [False, True, True]

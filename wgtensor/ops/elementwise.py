@@ -278,7 +278,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         stream.launch(
             kernel("math/refuse_negative.wgsl", "pow", span=256, streams=("x",)),
             layout.ceil_div(exponent.size, 256),
-            reads={"x": dense(exponent)},
+            reads={"x": dense(as_tensor(exponent, "pow"))},
             params={"count": exponent.size},
             fault=Fault(ValueError, _NEGATIVE_POWER),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ class Formula:
         gradients: For each operand, the WGSL of its gradient from `g` (the output's gradient), `y` (the
             output) and the operands. None where there is none. Only the names that appear are saved.
         predicate: The result is bool.
+        conditional: `a` is a bool tensor, which stays one.
     """
 
     def __init__(
@@ -45,20 +47,24 @@ class Formula:
         bools: str | None = None,
         predicate: bool = False,
         promotes: bool = True,
+        conditional: bool = False,
     ) -> None:
         self.name = name
+        self._backward_name = f"{name}_backward"
         self._code = {"f": floats, "i": ints, "u": uints or ints, "b": bools}
         self._gradients = gradients
         self._uses = [sorted(wgsl.names_in(code or "") & {*_NAMES, "y"}) for code in gradients]
         self._predicate = predicate
         self._promotes = promotes
+        self._unpromoted = int(conditional)
         self._resolved: dict[DType, tuple[DType, Expression]] = {}
 
     def _resolve(self, given: DType, arity: int) -> tuple[DType, Expression]:
         wider = {"b": (dtypes.int32, dtypes.float32), "f": ()}.get(given.kind, (dtypes.float32,))
         for dtype in (given, *wider) if self._promotes else (given,):
             if (code := self._code[dtype.kind]) is not None:
-                operands = tuple((name, WGSL_TYPES[dtype]) for name in _NAMES[:arity])
+                types = ["u32" if index < self._unpromoted else WGSL_TYPES[dtype] for index in range(arity)]
+                operands = tuple(zip(_NAMES, types, strict=False))
                 result = dtypes.bool_ if self._predicate else dtype
                 self._resolved[given] = dtype, expression(self.name, code, operands, result)
                 return self._resolved[given]
@@ -76,7 +82,7 @@ class Formula:
                 inputs.append(dtypes.scalar_bits(operand, dtype, name))
                 layouts.append(None)
                 continue
-            if operand.dtype is not dtype and not (operand.dtype.kind == dtype.kind == "f"):
+            if operand.dtype is not dtype and index >= self._unpromoted and not operand.dtype.kind == dtype.kind == "f":
                 operand = operands[index] = promoted(operand, dtype, name)
             through = operand._layout
             inputs.append(operand)
@@ -84,36 +90,41 @@ class Formula:
             tracked = tracked or operand._node is not None or operand._base is not None
         out = blank(shape, code.dtype)
         stream.step(code, inputs, out, layouts)
-        if tracked and self._gradients and grad_mode.get():
+        if tracked and self._gradients and grad_mode.get() and dtype.kind == "f":
             self._record(out, operands, dtype)
         return out
 
     def _record(self, out: Tensor, operands: list[Any], dtype: DType) -> None:
-        wanted = [index for index, each in enumerate(operands) if self._gradients[index] and needs_grad(each)]
-        if not wanted:
+        inputs: list[Tensor | None] = [None] * len(operands)
+        targets: dict[int, tuple[layout.Shape, DType]] = {}
+        saved: dict[str, Tensor] = {}
+        scalars: dict[str, float] = {}
+        for index, operand in enumerate(operands):
+            if self._gradients[index] and needs_grad(operand):
+                inputs[index], targets[index] = operand, (operand._layout.shape, operand.dtype)
+                for name in self._uses[index]:
+                    used = out if name == "y" else operands[_NAMES.index(name)]
+                    if isinstance(used, Variable):
+                        saved[name] = used  # type: ignore[assignment]
+                    else:
+                        (scalars[name],) = struct.unpack("<f", dtypes.scalar_bits(used, dtype, self.name))
+        if not targets:
             return
-        known = dict(zip(_NAMES, operands, strict=False), y=out)
-        used = {name: known[name] for index in wanted for name in self._uses[index]}
-        saved = [name for name, each in used.items() if isinstance(each, Variable)]
-        with np.errstate(over="ignore"):
-            scalars = {name: float(dtype.type(each)) for name, each in used.items() if name not in saved}
-        targets = {index: (operands[index].shape, operands[index].dtype) for index in wanted}
-        label, arity = f"{self.name}_backward", len(operands)
+        names, arity = tuple(saved), len(operands)
 
         def backward(gradient: Tensor, *tensors: Tensor) -> list[Tensor | None]:
-            values: dict[str, Any] = scalars | dict(zip(saved, tensors, strict=True))
+            values: dict[str, Any] = scalars | dict(zip(names, tensors, strict=True))
             results: list[Tensor | None] = [None] * arity
             for index, (shape, target) in targets.items():
                 result, code = gradient, self._gradients[index]
                 if code and code != "g":
                     arguments = {name: values[name] for name in self._uses[index]}
                     kind = target if shape == gradient.shape else dtypes.float32
-                    result = compute(label, code, kind, gradient.shape, g=gradient, **arguments)
+                    result = compute(self._backward_name, code, kind, gradient.shape, g=gradient, **arguments)
                 results[index] = sum_to_shape(result, shape, target)
             return results
 
-        inputs = [each if index in targets else None for index, each in enumerate(operands)]
-        record(self.name, out, inputs, backward, [used[name] for name in saved])
+        record(self.name, out, inputs, backward, list(saved.values()))
 
 
 def gather_operands(op: str, given: Sequence[ArrayLike]) -> tuple[list[Any], DType, layout.Shape]:

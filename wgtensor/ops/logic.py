@@ -6,10 +6,10 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes
-from wgtensor.autograd.graph import Variable, needs_grad, record
-from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted, filled
+from wgtensor.autograd.graph import Variable
+from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted
 from wgtensor.ops.formula import Formula, gather_operands, promoted
-from wgtensor.ops.reducer import reduce, sum_to_shape
+from wgtensor.ops.reducer import reduce
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -111,6 +111,15 @@ _BITWISE_AND = Formula("bitwise_and", None, ints="a & b", bools="a & b")
 _BITWISE_OR = Formula("bitwise_or", None, ints="a | b", bools="a | b")
 _BITWISE_XOR = Formula("bitwise_xor", None, ints="a ^ b", bools="a ^ b")
 _BITWISE_INVERT = Formula("bitwise_invert", None, ints="~a", bools="a ^ 1u")
+_CHOICE = "select(c, b, a != 0u)"
+_WHERE = Formula(
+    "where",
+    _CHOICE,
+    (None, "select(0.0, g, a != 0u)", "select(g, 0.0, a != 0u)"),
+    ints=_CHOICE,
+    bools=_CHOICE,
+    conditional=True,
+)
 # WGSL takes a shift count modulo 32.
 _BITWISE_LEFT_SHIFT = Formula("bitwise_left_shift", None, ints="select(a << u32(b), 0, u32(b) > 31u)")
 _BITWISE_RIGHT_SHIFT = Formula(
@@ -272,23 +281,7 @@ def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | Non
         if x1 is not x2:
             raise ValueError("where: give both x1 and x2, or neither")
         return mask.nonzero()
-    operands, dtype, _ = gather_operands("where", (x1, x2))
-    a, b = (
-        promoted(each, dtype, "where") if isinstance(each, Variable) else filled((), each, dtype, "where")
-        for each in operands
-    )
-    out = compute("where", "select(b, a, mask != 0u)", dtype, mask=mask, a=a, b=b)
-    shapes = [each.shape if needs_grad(each) else None for each in (a, b)]
-
-    def backward(gradient: Tensor, mask: Tensor) -> list[Tensor | None]:
-        return [
-            None
-            if shape is None
-            else sum_to_shape(compute("where_backward", code, dtype, g=gradient, mask=mask), shape)
-            for shape, code in zip(shapes, ("select(0.0, g, mask != 0u)", "select(g, 0.0, mask != 0u)"), strict=True)
-        ]
-
-    return record("where", out, (a, b), backward, (mask,))
+    return _WHERE(mask, x1, x2)
 
 
 bitwise_not = bitwise_invert

@@ -104,23 +104,23 @@ fn lift_for(divisor: f32) -> i32 {
     return select(0, 32, exponent_field(divisor) < 32u);
 }
 
-fn float_remainder(a: f32, b: f32) -> f32 {
-    let lift = lift_for(b);
-    let rest = lifted_fmod(a, b, lift);
+// The remainder with the sign of `b`, times 2^lift_for(b).
+fn lifted_remainder(a: f32, b: f32) -> f32 {
+    let rest = lifted_fmod(a, b, lift_for(b));
     let wraps = magnitude_bits(rest) != 0u && sign_bit(a) != sign_bit(b);
-    return with_sign(opaque(select(rest, rest + b * two_to_the(lift), wraps)) * two_to_the(-lift), b);
+    return opaque(select(rest, rest + b * two_to_the(lift_for(b)), wraps));
 }
 
-// Agrees with `float_remainder`, as in Python: 1 // 0.1 is 9. An infinite operand gives a / b.
+fn float_remainder(a: f32, b: f32) -> f32 {
+    return with_sign(lifted_remainder(a, b) * two_to_the(-lift_for(b)), b);
+}
+
+// The floor of the exact quotient, as in Python: 1 // 0.1 is 9. An infinite operand gives a / b.
 fn float_floor_divide(a: f32, b: f32) -> f32 {
-    let scale = two_to_the(lift_for(b));
-    let rest = lifted_fmod(a, b, lift_for(b));
-    let is_ordinary = is_finite(a) && is_normal(b);
-    let whole = float_divide(opaque(select(a, a * scale - rest, is_ordinary)), opaque(b * scale));
-    let negative = sign_bit(a) != sign_bit(b);
-    let lowered = whole - f32(is_ordinary && negative && magnitude_bits(rest) != 0u);
-    let below = floor(lowered);
-    return negated_if(float_abs(below + f32(float_less(0.5, lowered - below))), negative);
+    let q = opaque(float_divide(a, b));
+    let is_past_half = float_less(0.5 * abs(b * two_to_the(lift_for(b))), abs(lifted_remainder(a, b)));
+    let was_rounded_up = floor(q) == q && abs(q) <= 0x1p24f && is_past_half;
+    return with_sign(floor(q) - f32(was_rounded_up), q);
 }
 
 fn round_to_places(x: f32, scale: f32) -> f32 {

@@ -27,6 +27,11 @@ fn random_unit(bits: vec2u) -> f32 {
     return f32(bits.x >> 8u) * 0x1p-24f;
 }
 
+// Rounding can carry a uniform value up to the bound that it must stay below. It then wraps around.
+fn short_of(x: f32, low: f32, high: f32) -> f32 {
+    return select(x, low, float_less(low, high) && x >= high);
+}
+
 // From 0 to `largest`. Scaling 64 bits leaves a bias below 2^-32.
 fn random_up_to(bits: vec2u, largest: u32) -> u32 {
     let count = largest + 1u;

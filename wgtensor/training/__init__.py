@@ -1,0 +1,1 @@
+"""What the command line runs: data, the training loop, checkpoints and their file formats."""

@@ -1,0 +1,56 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.training.support import write_bpe, write_llmc_tokenizer
+from wgtensor.cli.terminal import harmless
+from wgtensor.models import GPT2, GPT2Config
+from wgtensor.stream import stream
+
+
+def speaks(monkeypatch, tokens):
+    steps = [np.array(token) for token in tokens]
+    monkeypatch.setattr(GPT2, "generate_stream", lambda self, ids, count, **_: itertools.islice(steps, count))
+
+
+@pytest.mark.parametrize("flags", ["--greedy", "--temperature 0", "--top-k 1", "--top-p 1e-6"])
+def test_greedy_text_is_the_models(cli, pretrained, flags):
+    expected = bytes(pretrained.generate(list(b"ab"), 6).tolist()).decode(errors="replace")
+    assert cli(f"generate --model base ab -g 6 {flags}").out == harmless(expected) + "\n"
+
+
+def test_a_seed_repeats_a_sample(cli, pretrained):
+    first, again, other, *unseeded = (
+        cli(f"generate --model base -g 12 {flags}").out for flags in ("--seed 1", "--seed 1", "--seed 2", "", "")
+    )
+    assert first == again and len({first, other, *unseeded}) == 4
+
+
+def test_mixed_precision_works_or_says_why_not(cli, pretrained):
+    result = cli("generate --model base --prompt ab -g 4 --precision mixed", status=0 if stream.caps.f16 else 1)
+    assert result.out.startswith("ab") if stream.caps.f16 else "float16" in result.err
+
+
+def test_control_characters_are_spelled_out_in_text_and_in_samples(cli, train, pretrained, monkeypatch):
+    speaks(monkeypatch, "é\x1b[2J\r\x9b\u202e\t🙂\n".encode())
+    shown = "é\\x1b[2J\\r\\x9b\\u202e\t🙂\n"
+    assert cli("generate --model base", "\a").out == f"\\x07{shown}\n"
+    assert f"---\n{shown}\n---" in train("--steps 1 -s 1").out
+
+
+def test_generation_ends_at_the_end_of_text(cli, tmp_path, monkeypatch):
+    native = write_bpe(tmp_path / "model")
+    GPT2(GPT2Config(280, 16, 16, 1, 2, bos_token_id=0, eos_token_id=0)).save_pretrained(tmp_path / "model")
+    speaks(monkeypatch, native.encode(" is hot<|endoftext|> no").ids)
+    assert cli("generate --model model It").out == "It is hot\n"
+
+
+def test_llmcs_files_generate_with_no_prompt(cli, tmp_path, monkeypatch):
+    GPT2(GPT2Config(3, 16, 16, 1, 2, bos_token_id=2, eos_token_id=2)).save_llmc(tmp_path / "model.bin")
+    speaks(monkeypatch, [0, 1, 0])
+    assert cli("generate --model model.bin").out == "0 1 0 \n"
+    write_llmc_tokenizer(tmp_path / "gpt2_tokenizer.bin", [b"to", b" be ", b"."], 2)
+    assert cli("generate --model model.bin").out == "to be to\n"
+    assert "--tokenizer" in cli("generate --model model.bin hello", status=1).err
+    assert "outside the model's vocabulary" in cli("generate --model model.bin hi --tokenizer bytes", status=1).err

@@ -1,0 +1,68 @@
+"""What the commands' parsers share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+from wgtensor.cli.terminal import harmless
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+Flags: TypeAlias = argparse._ActionsContainer
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares it.
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {harmless(message)}\nSee {self.prog} --help.\n")
+
+
+def number(kind: type, wanted: str, accepts: Callable[[Any], bool]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if accepts(value := kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
+
+    return parse
+
+
+count = number(int, "a whole number, 0 or more", lambda value: 0 <= value < 2**31)
+positive_count = number(int, "a whole number, 1 or more", lambda value: 0 < value < 2**31)
+seed = number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32)
+amount = number(float, "a finite number, 0 or more", lambda value: 0 <= value < math.inf)
+fraction = number(float, "a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+def name(text: str) -> str:
+    """An unset shell variable must not come to mean the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text
+
+
+def add_text_flags(flags: Flags) -> None:
+    flags.add_argument("--encoding", metavar="NAME", help="of the text, such as cp1252 (default: UTF-8, -16 or -32)")
+    flags.add_argument("--text-field", metavar="NAME", help="the field to read from JSON Lines (default: text)")
+
+
+def add_tokenizer_flag(flags: Flags, default: str, *aliases: str) -> None:
+    kinds = '"bytes", a tokenizer file, or a folder or hub model that has one'
+    flags.add_argument("--tokenizer", *aliases, type=name, metavar="NAME", help=f"{kinds} (default: {default})")
+
+
+def add_device_flag(flags: Flags) -> None:
+    text = "an adapter's number or part of its name, from wgtensor info (default: the best)"
+    flags.add_argument("--device", type=name, metavar="ADAPTER", help=text)
+
+
+def add_precision_flag(flags: Flags) -> None:
+    text = "mixed runs matrix products in float16, on tensor cores where it can (default: f32)"
+    flags.add_argument("--precision", choices=("f32", "mixed"), help=text)

@@ -1,6 +1,7 @@
 """The functions behind the layers and losses, for use without a module."""
 
 from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
+from wgtensor.ops.attention import packed_self_attention, scaled_dot_product_attention
 from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
 from wgtensor.ops.dropout import dropout
 from wgtensor.ops.embedding import embedding
@@ -41,9 +42,11 @@ __all__ = [
     "mse_loss",
     "nll_loss",
     "one_hot",
+    "packed_self_attention",
     "relu",
     "rms_norm",
     "rotary_embedding",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "smooth_l1_loss",

@@ -89,7 +89,8 @@ def _parse(subscripts: str, shapes: Sequence[layout.Shape]) -> tuple[list[list[s
     texts = given.split(",")
     if len(texts) != len(shapes):
         raise ValueError(f"einsum: {subscripts!r} names {len(texts)} operands, but {len(shapes)} were given")
-    inputs, longest = [], []
+    inputs: list[list[str]] = []
+    longest: list[str] = []
     for text, shape in zip(texts, shapes, strict=True):
         before, dots, after = _parse_term(text)
         extra = len(shape) - len(before + after)

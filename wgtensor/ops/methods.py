@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
-from wgtensor.autograd.graph import Variable
 from wgtensor.ops import logic, manipulation, views
 from wgtensor.ops.core import ArrayLike, as_tensor, filled
 from wgtensor.ops.datatypes import check_device
@@ -32,8 +31,8 @@ def iterate(x: Tensor) -> Iterator[Tensor]:
 
 
 def contains(x: Tensor, value: ArrayLike) -> bool:
-    matches = x == value
-    return bool(matches.any() if isinstance(matches, Variable) else matches)
+    matches: Any = x == value
+    return matches if isinstance(matches, bool) else bool(matches.any())
 
 
 def reshape(x: Tensor, /, *shape: Any, copy: bool | None = None) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -58,10 +59,13 @@ class LRScheduler:
 
     def step(self) -> None:
         """Moves to the next step's rates."""
-        stream.outside_recording(self._advance)
-        stream.on_replay(self._advance)
-        for group in self.optimizer.param_groups:
-            group.mark_varying("lr")
+        with stream.lock:
+            if stream.recorder is not None:
+                for group in self.optimizer.param_groups:
+                    group.mark_varying("lr")
+                stream.recorder.undos.append(functools.partial(self.load_state_dict, self.state_dict()))
+                stream.on_replay(self._advance)
+            stream.outside_recording(self._advance)
 
     def _advance(self) -> None:
         self.last_epoch += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any
 
@@ -29,17 +30,23 @@ class Settings(dict[Any, Any]):
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        super().__setitem__(key, value)
-        if stream.recorder is not None:
-            with stream.lock:
+        with stream.lock:
+            if stream.recorder is not None:
                 self._meet(key)
+                self._restore_on_failure(key)
                 stream.on_replay(lambda: self.update({key: value}))
+            super().__setitem__(key, value)
+
+    def _restore_on_failure(self, key: Any) -> None:
+        if stream.recorder is not None and key in self:
+            stream.recorder.undos.append(functools.partial(self.update, {key: self.get(key)}))
 
     def mark_varying(self, key: Any) -> None:
-        """Says that the recording in progress gives `key` another value on each replay."""
+        """Says that the recording in progress is about to give `key` another value on each replay."""
         with stream.lock:
             if stream.recorder is not None:
                 _met.setdefault(stream.recorder, {})[id(self), key] = True
+                self._restore_on_failure(key)
 
     def _meet(self, key: Any) -> bool | None:
         """None the first time that the recording meets `key`, and after that whether it varies."""

@@ -129,6 +129,7 @@ def test_assignment_and_its_gradients(case, make_tensor, data):
         np.s_[:, True, 1],
         np.s_[False],
         np.s_[[]],
+        np.zeros((2, 0), bool),
         np.s_[1, :, np.array([True, False, True, True])],
         np.s_[:, np.eye(3, 4, dtype=bool)],
         np.s_[(0, 1), (2, 0)],
@@ -201,6 +202,13 @@ def test_values_that_overlap_their_target():
     assert x.tolist() == [2, 3, 0, 1]
     x[1:] = x[:-1]
     assert x.tolist() == [2, 2, 3, 0]
+
+
+def test_a_list_of_tensors_is_assigned_with_its_gradients():
+    leaf, x = wg.tensor([2.0, 3.0], requires_grad=True), wg.zeros(3)
+    x[[2, 0]] = [leaf[:1].sum(), leaf[1] * 5]
+    x.sum().backward()
+    assert (x.tolist(), leaf.grad.tolist()) == ([15, 0, 2], [1, 5])
 
 
 def test_the_last_of_many_writes_wins():

@@ -9,10 +9,12 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.autograd.graph import Variable, needs_grad
+from wgtensor.autograd.trees import tensors_in
 from wgtensor.dtypes import DType
 from wgtensor.layout import Shape
 from wgtensor.ops import selection
 from wgtensor.ops.core import ArrayLike, as_tensor, blank, compute, converted, filled, look
+from wgtensor.ops.creation import asarray
 from wgtensor.ops.logic import where
 from wgtensor.ops.searching import flatnonzero
 from wgtensor.ops.selection import checked, fitted, gather, integer_indices, picked_shape, scatter
@@ -58,8 +60,10 @@ def _stored_as(value: ArrayLike, dtype: DType, op: str) -> Tensor:
     """Host data goes straight to `dtype`, so that nothing is lost to a narrower type on the way."""
     if type(value) in (bool, int, float):
         return filled((), value, dtype, op)
-    if isinstance(value, Variable) or (isinstance(value, list | tuple) and any(map(needs_grad, value))):
+    if isinstance(value, Variable):
         return as_tensor(value, op)
+    if isinstance(value, list | tuple) and tensors_in(value):
+        return asarray(value, dtype)
     return as_tensor(dtypes.host_array(value, dtype, op), op)
 
 
@@ -74,7 +78,7 @@ def _is_same_view(target: Tensor, values: Tensor) -> bool:
 def _fill_masked(target: Tensor, subscript: Subscript, values: Tensor) -> bool:
     """Assigns through a lone mask with no readback, if every element that it picks gets the same values."""
     (mask, axes, _), *others = subscript.arrays
-    if others or mask.dtype.kind != "b":
+    if others or mask.dtype.kind != "b" or mask.size == 0:
         return False
     after = target.ndim - axes[-1] - 1
     if values.size == 1:

@@ -67,12 +67,12 @@ def argwhere(x: ArrayLike, /) -> Tensor:
 
 def comparable(op: str, first: ArrayLike, second: ArrayLike) -> tuple[Tensor, Tensor]:
     """Both as tensors of one type, with no history. A Python integer takes the other's integer type."""
-    tensors = [each if type(each) is int else as_tensor(each, op) for each in (first, second)]
-    is_unsigned = any(getattr(each, "dtype", None) is dtypes.uint32 for each in tensors)
-    a, b = (
-        filled((), each, dtypes.uint32 if is_unsigned and each >= 0 else int32, op) if type(each) is int else each
-        for each in tensors
-    )
+    given: list[Any] = [each if type(each) is int else as_tensor(each, op) for each in (first, second)]
+    is_unsigned = any(getattr(each, "dtype", None) is dtypes.uint32 for each in given)
+    for index, each in enumerate(given):
+        if type(each) is int:
+            given[index] = filled((), each, dtypes.uint32 if is_unsigned and each >= 0 else int32, op)
+    a, b = given
     dtype = dtypes.promote(a.dtype, b.dtype)
     return promoted(look(a, a._layout), dtype, op), promoted(look(b, b._layout), dtype, op)
 

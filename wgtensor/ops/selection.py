@@ -130,19 +130,13 @@ def _move_params(
     return params, ceil_div(choice.size, 256), ("table", "picked") if is_vector else ()
 
 
-def _touched(table: Tensor, count: int) -> Tensor:
-    """`table`'s storage, for a launch, which takes a view's size as the memory traffic."""
-    return table if count >= table.size else look(table, layout.dense((count,)))
-
-
 def read_rows(table: Tensor, rows: Tensor, axes: Shape = (0,), position: int = 0, label: str = "gather") -> Tensor:
     """What `rows` picks, with no gradient."""
     out = blank(picked_shape(table.shape, rows.shape, axes, position), table.dtype)
     wants_vectors = out.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
     stage = kernel("index/move.wgsl", label, vec4=vec4, fuses="picked", gathers=True)
-    reads = {"table": _touched(table, out.size), "rows": rows}
-    stream.launch(stage, groups, reads=reads, writes={"picked": out}, params=params)
+    stream.launch(stage, groups, reads={"table": table, "rows": rows}, writes={"picked": out}, params=params)
     return out
 
 
@@ -154,8 +148,7 @@ def write_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,), 
     wants_vectors = values.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
     stage = kernel("index/move.wgsl", "scatter", vec4=vec4, fuses="picked", gathers=False)
-    updates = {"table": _touched(table, values.size)}
-    stream.launch(stage, groups, reads={"picked": values, "rows": rows}, updates=updates, params=params)
+    stream.launch(stage, groups, reads={"picked": values, "rows": rows}, updates={"table": table}, params=params)
     return table
 
 
@@ -172,7 +165,7 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
     # Single numbers travel with their keys. Wider rows stay where they are, and are fetched in sorted order.
     keys, payload = sort_pairs(keys, look(values, flat) if width == 1 else None, bits)
     reads = {"keys": keys, "values": payload} if width == 1 else {"keys": keys, "values": values, "order": payload}
-    params = {"width": within.size, "row_count": row.size, "row": row, "within": within}
+    params: dict[str, int | Layout] = {"width": within.size, "row_count": row.size, "row": row, "within": within}
     params["highest_key"] = (1 << layout.round_up(max(bits, 1), 8)) - 1
     while True:
         carried_count, writes = 2 * ceil_div(count, _CHUNK), {}
@@ -190,8 +183,9 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
             carries=bool(writes),
         )
         groups = ceil_div(count * within.size, 256)
-        updates = {"table": _touched(table, count * width)}
-        stream.launch(stage, groups, reads=reads, writes=writes, updates=updates, params=params | {"count": count})
+        stream.launch(
+            stage, groups, reads=reads, writes=writes, updates={"table": table}, params=params | {"count": count}
+        )
         if not writes:
             return table
         reads, count = {"keys": writes["carried_keys"], "values": writes["carried"]}, carried_count

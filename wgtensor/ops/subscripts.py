@@ -108,7 +108,8 @@ def _with_arrays(items: list[Any], shape: Shape) -> Subscript:
             basic.append(item)
             advanced.append(number)
         else:
-            if item.dtype.kind == "b" and item.shape != shape[axis : axis + used]:
+            covered = zip(item.shape, shape[axis:], strict=False) if item.dtype.kind == "b" else ()
+            if any(own not in (size, 0) for own, size in covered):
                 raise IndexError(f"indexing: a mask of shape {item.shape} does not match {shape} from axis {axis}")
             # A mask with no axes picks from a new axis of size 1.
             made = max(used, 1)

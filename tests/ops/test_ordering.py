@@ -1,6 +1,7 @@
 """Scans and sorts at sizes that take several workgroups and passes."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -132,3 +133,13 @@ def test_unique_of_many_elements():
     x = np.random.default_rng(0).integers(-2000, 2000, (100, 91))
     for found, expected in zip(wg.unique_all(x), np.unique_all(x), strict=True):
         np.testing.assert_array_equal(found.numpy(), expected)
+
+
+@pytest.mark.parametrize("dtypes", list(itertools.permutations(["i4", "u4", "f4"], 2)), ids=str)
+def test_searches_compare_different_types_exactly(dtypes):
+    near = np.add.outer([-(2**31), -(2**24), 0, 2**24, 2**31, 2**32], [-129, -2, -1, 0, 1, 2, 129]).ravel()
+    limits = {"i4": (-(2**31), 2**31 - 1), "u4": (0, 2**32 - 1), "f4": (-(2**33), 2**33)}
+    values, queries = (near.clip(*limits[dtype]).astype(dtype) for dtype in dtypes)
+    for side in ("left", "right"):
+        assert wg.searchsorted(values, queries, side).tolist() == np.searchsorted(values, queries, side).tolist()
+    assert wg.isin(queries, values).tolist() == np.isin(queries, values).tolist()

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.dtypes import int32
+from wgtensor.autograd.graph import Variable
+from wgtensor.dtypes import WGSL_TYPES, int32
 from wgtensor.layout import Axes
 from wgtensor.ops import reductions
 from wgtensor.ops.core import ArrayLike, as_float, as_tensor, blank, compute, converted, dense, filled, look
-from wgtensor.ops.formula import promoted
 from wgtensor.ops.manipulation import stack
 from wgtensor.ops.scanner import scan
 from wgtensor.ops.selection import accumulate, checked, host_or_device, integer_indices, read_rows, write_rows
@@ -65,16 +65,14 @@ def argwhere(x: ArrayLike, /) -> Tensor:
     return stack(nonzero(x), axis=1) if x.ndim else blank((flatnonzero(x).size, 0), int32)
 
 
-def comparable(op: str, first: ArrayLike, second: ArrayLike) -> tuple[Tensor, Tensor]:
-    """Both as tensors of one type, with no history. A Python integer takes the other's integer type."""
-    given: list[Any] = [each if type(each) is int else as_tensor(each, op) for each in (first, second)]
-    is_unsigned = any(getattr(each, "dtype", None) is dtypes.uint32 for each in given)
-    for index, each in enumerate(given):
-        if type(each) is int:
-            given[index] = filled((), each, dtypes.uint32 if is_unsigned and each >= 0 else int32, op)
-    a, b = given
-    dtype = dtypes.promote(a.dtype, b.dtype)
-    return promoted(look(a, a._layout), dtype, op), promoted(look(b, b._layout), dtype, op)
+def comparable(x: ArrayLike, op: str) -> Tensor:
+    """`x` as a tensor with no history. Host integers that are too large for int32 become uint32."""
+    if not isinstance(x, Variable):
+        array = np.asarray(x)
+        if array.dtype.kind in "iu" and array.size and array.max() > np.iinfo(int32).max:
+            x = dtypes.host_array(x, dtypes.uint32, op)
+    x = as_tensor(x, op)
+    return look(x, x._layout)
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
@@ -88,7 +86,7 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     op = "searchsorted"
     if side not in ("left", "right"):
         raise ValueError(f"{op}: side must be 'left' or 'right', not {side!r}")
-    ordered, queries = comparable(op, x1, x2)
+    ordered, queries = comparable(x1, op), comparable(x2, op)
     if ordered.ndim != 1:
         raise ValueError(f"{op}: the sorted tensor must have one dimension, not shape {ordered.shape}")
     if sorter is not None:
@@ -98,7 +96,13 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
         ordered = read_rows(ordered, checked(order, ordered.size, op, "a tensor"))
     out = blank(queries.shape, int32)
     stream.launch(
-        kernel("sort/search.wgsl", op, fuses="queries", scalar=dtypes.WGSL_TYPES[ordered.dtype]),
+        kernel(
+            "sort/search.wgsl",
+            op,
+            fuses="queries",
+            sorted_type=WGSL_TYPES[ordered.dtype],
+            query_type=WGSL_TYPES[queries.dtype],
+        ),
         layout.ceil_div(out.size, 256),
         reads={"sorted": dense(ordered), "queries": dense(queries)},
         writes={"out": out},

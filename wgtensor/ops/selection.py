@@ -31,10 +31,15 @@ _CHUNK = 32
 
 def host_or_device(indices: ArrayLike, op: str) -> Tensor | np.ndarray:
     """A tensor as it is, and anything else as an array. An empty list counts as integers."""
+    if isinstance(indices, np.ma.MaskedArray):
+        raise TypeError(f"{op}: a masked array would lose its mask; pass indices.filled(value)")
     if isinstance(indices, Variable | np.ndarray):
         return indices  # type: ignore[return-value]
-    array = np.asarray(indices)
-    if array.dtype.kind == "O" and all(isinstance(each, int) for each in array.flat):
+    try:
+        array = np.asarray(indices)
+    except ValueError as error:
+        raise ValueError(f"{op}: {error}") from None
+    if array.dtype.kind == "O" and array.size and all(isinstance(each, int) for each in array.flat):
         raise IndexError(f"{op}: index {max(array.flat, key=abs)} is out of range")
     return array if array.size else array.astype(np.int32)
 

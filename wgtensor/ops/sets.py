@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import int32
 from wgtensor.ops.core import ArrayLike, as_tensor, blank, compute, converted, filled, look
-from wgtensor.ops.logic import equal, isnan, logical_not, not_equal
+from wgtensor.ops.logic import isnan, not_equal
 from wgtensor.ops.manipulation import concat, moveaxis, ravel
 from wgtensor.ops.scanner import scan
 from wgtensor.ops.searching import comparable, flatnonzero, searchsorted
@@ -124,10 +124,6 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, assume_unique: bool = False, invert: b
     >>> wg.isin(wg.tensor([1, 2, 3]), [3, 1]).tolist()
     [True, False, True]
     """
-    elements, members = comparable("isin", x1, x2)
-    if members.size == 0:
-        return filled(elements.shape, bool(invert), dtypes.bool_)
-    members = sort(members, axis=None)
-    # Leaving the last member out of the search keeps every place in range.
-    found = equal(read_rows(members, searchsorted(members[:-1], elements)), elements)
-    return logical_not(found) if invert else found
+    elements, members = comparable(x1, "isin"), sort(comparable(x2, "isin"), axis=None)
+    found = (searchsorted(members, elements) < searchsorted(members, elements, "right")) & ~isnan(elements)
+    return ~found if invert else found

@@ -9,7 +9,7 @@ from wgtensor.ops.core import ArrayLike, as_tensor, dense, look
 from wgtensor.ops.manipulation import narrow, swapaxes
 from wgtensor.ops.selection import elements_along, gather
 from wgtensor.ops.sorter import sort_keys, sort_pairs
-from wgtensor.ops.views import reshape
+from wgtensor.ops.views import assign, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -61,6 +61,13 @@ def sort(
     """
     x, axis = _with_axis("sort", x, axis)
     return _in_order("sort", x, _order(x, axis, descending), axis)
+
+
+def sort_in_place(
+    x: Tensor, axis: int = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> None:
+    """Sorts this tensor in place, like `ndarray.sort`."""
+    assign(x, sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")
 
 
 def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:

@@ -156,7 +156,11 @@ RECORDS = [
         wg.isin,
         np.isin,
         st.builds(Call, arrays(shapes(), EXACT_DTYPES), arrays(shapes(), EXACT_DTYPES), invert=st.booleans()),
-        [Call(SPECIAL_FLOATS, SPECIAL_FLOATS[::2]), Call(TABLE, EMPTY), Call(TABLE, 3)],
+        [
+            Call(SPECIAL_FLOATS, SPECIAL_FLOATS[::2]),
+            Call(TABLE, EMPTY),
+            Call(np.array([2**32 - 1, 5], "u4"), [2**32 - 1]),
+        ],
         differentiable=False,
     ),
 ]

@@ -196,6 +196,8 @@ def test_dropout_fuses_and_backward_uses_the_same_mask():
         (lambda: random.bernoulli(2), ValueError, "bernoulli"),
         (lambda: random.permutation(-1), ValueError, "permutation"),
         (lambda: random.categorical(np.zeros((2, 0))), ValueError, "categorical"),
+        (lambda: random.categorical([[0, 1], [0, np.nan]]).numpy(), ValueError, "categorical: .*NaN"),
+        (lambda: random.categorical([-np.inf, -np.inf]).numpy(), ValueError, "categorical: .*-inf"),
     ],
 )
 def test_bad_arguments(call, error, pattern):

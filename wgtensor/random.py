@@ -14,7 +14,7 @@ from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.dtypes import DType
 from wgtensor.layout import Shape
-from wgtensor.ops import core, generator, manipulation, reductions, sorting, views
+from wgtensor.ops import core, elementwise, generator, manipulation, reductions, sorting, views
 from wgtensor.ops.core import ArrayLike
 from wgtensor.ops.formula import Formula
 from wgtensor.ops.generator import BITS, draw
@@ -198,7 +198,7 @@ def categorical(
     """Indices along `axis`, drawn with the probabilities `softmax(logits)`. A logit of -inf is never drawn.
 
     The result has the shape of `logits` without `axis`, or any `size` to which that broadcasts. `num_samples`
-    adds a last axis of independent draws.
+    adds a last axis of independent draws. A row with a NaN, or of only -inf, raises ValueError by the next readback.
 
     >>> wg.random.categorical(wg.tensor([-wg.inf, 0.0]), size=3).tolist()
     [1, 1, 1]
@@ -212,6 +212,8 @@ def categorical(
         logits, shape = logits[..., None, :], (*shape, num_samples)
     # Large logits would round the noise away.
     peak = reductions.max(logits, axis=-1, keepdims=True)
+    invalid = core.compute("categorical", "-i32(is_nan(a) || (is_inf(a) && sign_bit(a)))", dtypes.int32, a=peak)
+    elementwise.refuse_negative(invalid, "categorical", "categorical: a row of logits has a NaN, or is all -inf")
     shape = layout.as_shape((*shape, logits.shape[-1]), "categorical")
     noisy = draw(
         "categorical", f"opaque(gap(a, peak)) + random_gumbel({BITS})", dtypes.float32, shape, a=logits, peak=peak

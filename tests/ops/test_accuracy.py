@@ -108,6 +108,17 @@ def test_binary(name):
     assert_within(getattr(wg, name)(a, b).numpy(), reference, [a, b], ulps)
 
 
+def test_subnormal_operands_where_the_adapter_keeps_them():
+    small = np.float32([1e-45, 3e-42, 1e-38, -1e-45, -7e-40])
+    if not (wg.tensor(small) * 2.0).numpy().all():
+        pytest.skip("this adapter flushes subnormals to zero")
+    values = np.concatenate([small, SPECIALS])
+    grid = [each.ravel() for each in np.meshgrid(values, values)]
+    for table, inputs in ((UNARY, [small]), (BINARY, grid)):
+        for name, (reference, ulps) in table.items():
+            assert_within(getattr(wg, name)(*inputs).numpy(), reference, inputs, ulps)
+
+
 def test_powers_near_the_ends_of_the_range():
     random = np.random.default_rng(0)
     base = random.uniform(0.5, 2, COUNT).astype("f4")
@@ -152,7 +163,7 @@ def test_activations_and_their_slopes(function, reference):
         slope = (reference(wide + step) - reference(wide - step)) / (2 * step)
         # Far down the tail, rounding the exponent's argument alone costs this much.
         allowed = 1e-6 + 3e-7 * np.abs(np.log(exact / wide))
-    assert np.all(np.abs(y.numpy() - exact) <= np.minimum(allowed, 1e-4) * np.abs(exact) + 1e-35)
+    assert np.all(np.abs(y.numpy() - exact) <= np.minimum(allowed, 3e-5) * np.abs(exact) + 1e-35)
     np.testing.assert_allclose(x.grad.numpy(), slope, rtol=5e-7, atol=3e-7)
 
 

@@ -275,25 +275,41 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         return _CHEAP_POWERS.get(exponent, _POW)(base, exponent)
     out = _POW(base, exponent)
     if dtype is dtypes.int32 and exponent.dtype is dtypes.int32 and out.size:
-        stream.launch(
-            kernel("math/refuse_negative.wgsl", "pow", span=256, streams=("x",)),
-            layout.ceil_div(exponent.size, 256),
-            reads={"x": dense(as_tensor(exponent, "pow"))},
-            params={"count": exponent.size},
-            fault=Fault(ValueError, _NEGATIVE_POWER),
-        )
+        refuse_negative(as_tensor(exponent, "pow"), "pow", _NEGATIVE_POWER)
     return out
 
 
-def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+def refuse_negative(x: Tensor, op: str, message: str) -> None:
+    """Makes the next readback raise ValueError if the int32 tensor `x` has a negative element."""
+    stream.launch(
+        kernel("math/refuse_negative.wgsl", op, span=256, streams=("x",)),
+        layout.ceil_div(x.size, 256),
+        reads={"x": dense(x)},
+        params={"count": x.size},
+        fault=Fault(ValueError, message),
+    )
+
+
+def clip(
+    x: ArrayLike,
+    /,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    *,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+) -> Tensor:
     """`x` limited to the range from `min` to `max`, either of which may be None. NaN stays NaN.
 
     The gradient reaches `x` where it lies in the range, ends included, and otherwise the bound that applied.
+    `a_min` and `a_max` are NumPy's older names for the bounds.
 
     >>> wg.clip(wg.tensor([-9.0, 0.5, 9.0]), -1, 1).tolist()
     [-1.0, 0.5, 1.0]
     """
-    x = as_tensor(x, "clip")
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise TypeError("clip: a bound was given twice")
+    x, min, max = as_tensor(x, "clip"), a_min if min is None else min, a_max if max is None else max
     (_, *bounds), dtype, _ = gather_operands("clip", (x, False if min is None else min, False if max is None else max))
     lowest, highest = (False, True) if dtype is dtypes.bool_ else (-np.inf, np.inf)
     if dtype.kind in "iu":

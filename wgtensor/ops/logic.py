@@ -60,7 +60,8 @@ class _Comparison:
     def __call__(self, x1: ArrayLike, x2: ArrayLike) -> Tensor:
         name = self._formula.name
         operands, dtype, shape = gather_operands(name, (x1, x2))
-        if all(_converts_exactly(each, dtype) for each in operands):
+        has_tensor = isinstance(operands[0], Variable) or isinstance(operands[1], Variable)
+        if not has_tensor or (_converts_exactly(operands[0], dtype) and _converts_exactly(operands[1], dtype)):
             return self._formula(*operands)
         parts, arguments = [], {}
         for letter, operand in zip("ab", operands, strict=True):

@@ -147,8 +147,9 @@ ARITHMETIC = [
         specials=[
             Call(SPECIAL_FLOATS[:, None, None], SPECIAL_FLOATS[:, None], SPECIAL_FLOATS),
             Call(EDGES["int32"], -0.5, 2.5),
+            Call(SPECIAL_FLOATS, a_min=0, a_max=1),
         ],
-        errors=[(Call(ONES, np.ones(2, "f4")), ValueError, "clip")],
+        errors=[(Call(ONES, np.ones(2, "f4")), ValueError, "clip"), (Call(ONES, 0, a_min=0), TypeError, "twice")],
     ),
     unary(wg.floor, np.floor),
     unary(wg.ceil, np.ceil),

@@ -14,9 +14,14 @@ fn is_normal(x: f32) -> bool {
     return exponent_field(x) - 1u < 254u;
 }
 
-// Zero, or a subnormal, which most adapters treat as zero.
+// Zero or subnormal.
 fn is_tiny(x: f32) -> bool {
     return exponent_field(x) == 0u;
+}
+
+// Also true of a subnormal, on the adapters that flush those to zero.
+fn is_zero(x: f32) -> bool {
+    return float_equal(x, 0.0);
 }
 
 // `n` is from -126 to 127.
@@ -34,9 +39,9 @@ fn float_sign(x: f32) -> f32 {
     return nan_if(select(with_sign(1.0, x), 0.0, x == 0.0), is_nan(x));
 }
 
-// a / b to within the hardware's error. A GPU multiplies by 1 / b, which underflows for the largest divisors.
+// a / b to within the hardware's error. A GPU multiplies by 1 / b, which is out of range for extreme divisors.
 fn quotient(a: f32, b: f32) -> f32 {
-    let scale = select(1.0, 0.25, exponent_field(b) > 252u);
+    let scale = select(select(1.0, 0x1p24f, is_tiny(b)), 0.25, exponent_field(b) > 252u);
     return (a * scale) / opaque(b * scale);
 }
 
@@ -56,11 +61,12 @@ fn corrected_quotient(a: f32, b: f32, q: f32) -> f32 {
 
 // part / whole, or 0 where the whole is 0.
 fn share_of(part: f32, whole: f32) -> f32 {
-    return select(quotient(part, whole), 0.0, is_tiny(whole));
+    return select(quotient(part, whole), 0.0, is_zero(whole));
 }
 
 fn float_sqrt(x: f32) -> f32 {
-    return corrected_root(x, opaque(sqrt(x)));
+    let lifted = opaque(x * select(1.0, 0x1p48f, is_tiny(x)));
+    return corrected_root(lifted, opaque(sqrt(lifted))) * select(1.0, 0x1p-24f, is_tiny(x));
 }
 
 fn corrected_root(x: f32, root: f32) -> f32 {
@@ -70,7 +76,7 @@ fn corrected_root(x: f32, root: f32) -> f32 {
     let corrected = root + root * (0.5 * f32(residual) / (f32(significand(root)) * f32(significand(root))));
     let is_off = int_magnitude(residual) > significand(root);
     let result = select(x, select(root, corrected, is_off), is_normal(x));
-    return select(nan_if(result, sign_bit(x)), with_sign(opaque(0.0), x), is_tiny(x));
+    return select(nan_if(result, sign_bit(x)), x, is_tiny(x));
 }
 
 fn float_hypot(a: f32, b: f32) -> f32 {
@@ -80,23 +86,30 @@ fn float_hypot(a: f32, b: f32) -> f32 {
     return select(float_sqrt(x * x + y * y) * two_to_the(exponent), infinity(), is_inf(a) || is_inf(b));
 }
 
-// x * y mod m, for x below m, y below 2m and m below 2^24. The float quotient is off by far less than 32.
+// x * y mod m, for x below m, m below 2^24 and y below 2^25. The float quotient is off by far less than 32.
 fn product_modulo(x: u32, y: u32, m: u32) -> u32 {
     return (x * y + (32u - u32(f32(x) * f32(y) / f32(m))) * m) % m;
 }
 
+// (m, e) such that |x| is m * 2^(e - 150), for subnormals too.
+fn whole_parts(x: f32) -> vec2u {
+    return select(vec2u(significand(x), exponent_field(x)), vec2u(magnitude_bits(x), 1u), is_tiny(x));
+}
+
 // The exact remainder with the sign of `a`, times 2^lift.
 fn lifted_fmod(a: f32, b: f32, lift: i32) -> f32 {
+    let dividend = whole_parts(a);
+    let divisor = whole_parts(b);
     // The significands lie `places` bits apart, and 2^places mod m comes from repeated squaring.
-    let places = (exponent_field(a) - exponent_field(b)) & 255u;
-    let m = significand(b);
+    let places = (dividend.y - divisor.y) & 255u;
+    let m = max(divisor.x, 1u);
     var power = (1u << (places >> 3u)) % m;
     power = product_modulo(power, power << ((places >> 2u) & 1u), m);
     power = product_modulo(power, power << ((places >> 1u) & 1u), m);
     power = product_modulo(power, power << (places & 1u), m);
-    let rest = times_two_to_the(f32(product_modulo(power, significand(a), m)), i32(exponent_field(b)) - 150 + lift);
+    let rest = times_two_to_the(f32(product_modulo(power, dividend.x, m)), i32(divisor.y) - 150 + lift);
     let result = with_sign(select(rest, a * two_to_the(lift), magnitude_bits(a) < magnitude_bits(b)), a);
-    return nan_if(result, !is_finite(a) || is_nan(b) || is_tiny(b));
+    return nan_if(result, !is_finite(a) || is_nan(b) || is_zero(b));
 }
 
 // Keeps the remainders of a small divisor from being subnormal, and so flushed, while they are worked on.

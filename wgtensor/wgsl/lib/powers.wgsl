@@ -53,20 +53,20 @@ fn float_pow(x: f32, y: f32) -> f32 {
     let is_odd = is_whole && floor(0.5 * exponent) != 0.5 * exponent;
     result = negated_if(result, sign_bit(x) && is_odd);
     result = nan_if(result, !neither_nan(x, y) || (sign_bit(x) && !is_whole && !is_extreme));
-    return select(result, 1.0, is_tiny(y) || bitcast<u32>(x) == 0x3f800000u);
+    return select(result, 1.0, is_zero(y) || bitcast<u32>(x) == 0x3f800000u);
 }
 
 // x^0.5 differs from the square root at -0 and at minus infinity.
 fn half_power(x: f32) -> f32 {
-    return float_sqrt(select(x, float_abs(x), is_tiny(x) || is_inf(x)));
+    return float_sqrt(select(x, float_abs(x), is_zero(x) || is_inf(x)));
 }
 
 // x^0 is constant, also at 0.
 fn pow_base_slope(x: f32, y: f32) -> f32 {
-    return select(y * float_pow(x, opaque(y - 1.0)), 0.0, is_tiny(y));
+    return select(y * float_pow(x, opaque(y - 1.0)), 0.0, is_zero(y));
 }
 
 // 0^y is constant for positive y.
 fn pow_exponent_slope(x: f32, power: f32) -> f32 {
-    return select(power * float_log(x), 0.0, is_tiny(x) && is_finite(power));
+    return select(power * float_log(x), 0.0, is_zero(x) && is_finite(power));
 }

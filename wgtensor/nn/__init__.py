@@ -2,6 +2,7 @@
 
 from wgtensor.nn import functional, init, utils
 from wgtensor.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
+from wgtensor.nn.attention import MultiheadAttention, RotaryEmbedding
 from wgtensor.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from wgtensor.nn.layers import Dropout, Embedding, Flatten, Identity, LayerNorm, Linear, RMSNorm
 from wgtensor.nn.losses import (
@@ -17,6 +18,7 @@ from wgtensor.nn.losses import (
 )
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
+from wgtensor.nn.transformer import TransformerEncoderLayer
 
 __all__ = [
     "ELU",
@@ -39,11 +41,13 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "Parameter",
     "ParameterList",
     "RMSNorm",
     "ReLU",
+    "RotaryEmbedding",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -51,6 +55,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerEncoderLayer",
     "functional",
     "init",
     "utils",

@@ -63,9 +63,13 @@ class LRScheduler:
             if stream.recorder is not None:
                 for group in self.optimizer.param_groups:
                     group.mark_varying("lr")
-                stream.recorder.undos.append(functools.partial(self.load_state_dict, self.state_dict()))
+                stream.recorder.undos += [functools.partial(each.update, dict(each)) for each in self._attributes()]
                 stream.on_replay(self._advance)
             stream.outside_recording(self._advance)
+
+    def _attributes(self) -> list[dict[str, Any]]:
+        """The dicts that a step changes."""
+        return [vars(self)]
 
     def _advance(self) -> None:
         self.last_epoch += 1
@@ -269,6 +273,9 @@ class SequentialLR(_Absolute):
             self._apply()
         current._advance()
         return current.get_last_lr()
+
+    def _attributes(self) -> list[dict[str, Any]]:
+        return [vars(self), *(each for inner in self._schedulers for each in inner._attributes())]
 
     def state_dict(self) -> dict[str, Any]:
         """The position of this schedule, and the state of each inside it."""

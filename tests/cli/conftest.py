@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 import wgtensor as wg
-from tests.cli.support import SMALL_RUN
+from tests.cli.support import SMALL_RUN, small_config
 from tests.training.support import TEXT, write_tokens
 from wgtensor.cli import main
-from wgtensor.models import GPT2, GPT2Config
+from wgtensor.models import GPT2
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def train(cli, tmp_path):
 def pretrained(tmp_path):
     """A GPT-2 with the smallest model's shape, saved in `base`."""
     wg.random.seed(5)
-    model = GPT2(GPT2Config(256, 16, 16, 1, 2, bos_token_id=None, eos_token_id=None))
+    model = GPT2(small_config(256, None))
     model.save_pretrained(tmp_path / "base")
     write_tokens(tmp_path / "tokens.bin", list(TEXT.encode()))
     return model

@@ -3,9 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.cli.support import small_config
 from tests.training.support import write_bpe, write_llmc_tokenizer
 from wgtensor.cli.terminal import harmless
-from wgtensor.models import GPT2, GPT2Config
+from wgtensor.models import GPT2
 from wgtensor.stream import stream
 
 
@@ -41,13 +42,13 @@ def test_control_characters_are_spelled_out_in_text_and_in_samples(cli, train, p
 
 def test_generation_ends_at_the_end_of_text(cli, tmp_path, monkeypatch):
     native = write_bpe(tmp_path / "model")
-    GPT2(GPT2Config(280, 16, 16, 1, 2, bos_token_id=0, eos_token_id=0)).save_pretrained(tmp_path / "model")
+    GPT2(small_config(280, 0)).save_pretrained(tmp_path / "model")
     speaks(monkeypatch, native.encode(" is hot<|endoftext|> no").ids)
     assert cli("generate --model model It").out == "It is hot\n"
 
 
 def test_llmcs_files_generate_with_no_prompt(cli, tmp_path, monkeypatch):
-    GPT2(GPT2Config(3, 16, 16, 1, 2, bos_token_id=2, eos_token_id=2)).save_llmc(tmp_path / "model.bin")
+    GPT2(small_config(3, 2)).save_llmc(tmp_path / "model.bin")
     speaks(monkeypatch, [0, 1, 0])
     assert cli("generate --model model.bin").out == "0 1 0 \n"
     write_llmc_tokenizer(tmp_path / "gpt2_tokenizer.bin", [b"to", b" be ", b"."], 2)

@@ -224,6 +224,7 @@ def test_a_weight_that_starts_non_finite_is_named(cli, pretrained, tmp_path, fla
     assert not list(tmp_path.glob("run/*.safetensors"))
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_an_update_that_overflows_is_not_saved(train, tmp_path):
     assert "non-finite" in train("--steps 1 -l 1e30 -c 1e30 --out run", status=1).err
     assert not list(tmp_path.glob("run/*.safetensors"))

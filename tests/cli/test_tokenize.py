@@ -35,7 +35,7 @@ def test_shakespeare_gives_llmcs_files(cli, tmp_path, shared_data):
 
 
 @pytest.mark.parametrize("style", ["gpt2", "sentencepiece"])
-@pytest.mark.parametrize("ending", ["", "\n", "\n\n\n\n", " <|endoftext|> "])
+@pytest.mark.parametrize("ending", ["", "\n\n\n\n.", " <|endoftext|> "])
 @pytest.mark.parametrize("chunk", [5, 4096])
 def test_small_pieces_give_the_tokens_of_whole_sections(tokens_of, tmp_path, monkeypatch, style, ending, chunk):
     native = write_bpe(tmp_path / "bpe", style)
@@ -58,6 +58,13 @@ def test_encodings_and_line_endings_change_nothing(tokens_of, tmp_path, monkeypa
     monkeypatch.setattr(text, "CHUNK_BYTES", 101)
     (tmp_path / "naïve [文] text.txt").write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))
     assert bytes(tokens_of("naïve [文] text.txt")) == TEXT.encode()
+
+
+@pytest.mark.parametrize("chunk", [4, 4096])
+def test_blank_lines_around_the_text_change_nothing(tokens_of, tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
+    (tmp_path / "a.txt").write_bytes(f"\n \t\n\n\n     {TEXT}\n  \n\n\n ".encode())
+    assert bytes(tokens_of("a.txt")) == f"     {TEXT}".encode()
 
 
 def test_an_unknown_encoding_names_the_byte_and_the_flag(cli, tokens_of, tmp_path, monkeypatch):
@@ -143,11 +150,11 @@ def test_a_large_vocabulary_gets_wide_tokens(cli, tmp_path):
 
 @pytest.mark.parametrize("unit", ["some words, and no blank line\n", "x"])
 def test_memory_does_not_grow_with_the_corpus(cli, tmp_path, unit):
-    (tmp_path / "a.txt").write_text(unit * (24_000_000 // len(unit)))
+    (tmp_path / "a.txt").write_text(unit * (12_000_000 // len(unit)))
     tracemalloc.start()
     try:
         cli("tokenize a.txt --tokenizer bytes")
-        assert tracemalloc.get_traced_memory()[1] < 12_000_000
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
         tracemalloc.stop()
 

@@ -117,7 +117,7 @@ def test_lora_saves_a_merged_model_and_moves_only_the_matrices(cli, pretrained, 
 def test_a_llama_trains_on_text_and_its_folder_has_the_tokenizer(cli, train, tmp_path):
     native = write_bpe(tmp_path / "llama")
     shape = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    models.Llama(models.LlamaConfig(native.get_vocab_size(), **shape)).save_pretrained(tmp_path / "llama")
+    models.Llama(models.LlamaConfig(vocab_size=native.get_vocab_size(), **shape)).save_pretrained(tmp_path / "llama")
     cli("train --model llama --from-scratch --data text.txt -t 16 -x 10 -l 0.02 -v 0 -s 0 --out run")
     assert losses(tmp_path / "run")[-1] < losses(tmp_path / "run")[0] - 1
     assert (tmp_path / "run/tokenizer.json").read_bytes() == (tmp_path / "llama/tokenizer.json").read_bytes()

@@ -13,6 +13,8 @@ from wgtensor.training.text import BYTE_ORDER_MARK, check_encoding, read_text
 
 PIECE_CHARACTERS = 1 << 15
 _SEPARATOR = "\n\n"
+_BLANK = " \t\n"
+_MOST_HELD_BACK = 1 << 20
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # The last place that no token spans: before a space if possible, else at the end of a word or a line.
 _BOUNDARIES = [re.compile(each, re.DOTALL) for each in (r".*\S(?= )", r".*[^\W_](?=[^\w'])", r".*\S(?=\s)")]
@@ -45,7 +47,7 @@ class Corpus:
         for path in self.files:
             chunks = read_text(path, self.encoding, advance)
             is_json = path.suffix.lower() in _JSON_SUFFIXES
-            for piece in self._records(path, chunks) if is_json else _sections(chunks):
+            for piece in self._records(path, chunks) if is_json else _sections(_trimmed(chunks)):
                 has_text = has_text or bool(piece.text.strip())
                 yield piece
         if not has_text:
@@ -92,8 +94,21 @@ def _lines(chunks: Iterable[str]) -> Iterator[str]:
     yield "".join(unfinished)
 
 
+def _trimmed(chunks: Iterable[str]) -> Iterator[str]:
+    """Drops the blank lines at both ends. Those in between are part of the text, as in llm.c."""
+    blank, has_begun = "", False
+    for chunk in chunks:
+        text = blank + chunk
+        if not has_begun:
+            text = text[text.rfind("\n", 0, len(text) - len(text.lstrip(_BLANK))) + 1 :]
+        end = max(len(text.rstrip(_BLANK)), len(text) - _MOST_HELD_BACK)
+        blank, has_begun = text[end:], has_begun or end > 0
+        yield text[:end]
+    if has_begun:
+        yield "".join(blank.partition("\n")[:2])
+
+
 def _sections(chunks: Iterable[str]) -> Iterator[Piece]:
-    """Splits as llm.c does, so a file that ends in a blank line ends in an empty section."""
     rest, is_start, is_empty = "", True, True
     for chunk in chunks:
         is_empty = is_empty and not chunk

@@ -52,6 +52,7 @@ class Dataset:
 
 def find_data(settings: Settings, out: Path | None, scratch: Path, reporter: Reporter) -> Corpus | Dataset:
     """Text that is still to be tokenized, or token files that have been checked."""
+    val: list[Shard]
     if settings.train_tokens:
         name, train, val = " ".join(settings.train_tokens), _open_shards(settings.train_tokens), []
     elif settings.data:

@@ -28,8 +28,10 @@ class Output:
 
     @property
     def resume_command(self) -> str | None:
+        if self._folder is None:
+            return None
         launcher = f"mpiexec -n {distributed.size()} " if distributed.size() > 1 else ""
-        return self._folder and f"{launcher}wgtensor train --out {shlex.quote(str(self._folder.path))} --resume"
+        return f"{launcher}wgtensor train --out {shlex.quote(str(self._folder.path))} --resume"
 
     def describe_checkpoint(self) -> str:
         return f"The checkpoint of step {self._saved_step} is intact." if self._saved_step else "Nothing was saved."

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 
@@ -28,9 +28,8 @@ class Reporter:
     #: Whether the output has closed, which asks the run to save and stop.
     is_gone = False
 
-    @contextmanager
-    def progress(self, label: str, total: int, unit: str = "B") -> Iterator[Callable[[int], object]]:
-        yield lambda count: None
+    def progress(self, label: str, total: int, unit: str = "B") -> AbstractContextManager[Callable[[int], object]]:
+        return nullcontext(lambda count: None)
 
     def settings(self, rows: Mapping[str, object]) -> None: ...
 

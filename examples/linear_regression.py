@@ -1,7 +1,7 @@
 """Fits y = 3·x1 + 2·x2 − x3 + 0.5 by gradient descent.
 
 python examples/linear_regression.py                  # 50 epochs
-python examples/linear_regression.py --epochs 1500    # enough to reach the coefficients
+python examples/linear_regression.py --epochs 2000    # enough to reach the coefficients
 """
 
 import argparse

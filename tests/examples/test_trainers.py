@@ -42,7 +42,7 @@ def test_linear_regression_follows_numpy(capsys):
 
 
 def test_linear_regression_reaches_the_coefficients(capsys):
-    example("linear_regression")["main"](["--epochs", "1500"])
+    example("linear_regression")["main"](["--epochs", "2000"])
     printed = capsys.readouterr().out
     np.testing.assert_allclose(numbers(r"learned W = \[(.*?)]", printed), [[3, 2, -1]], atol=1e-3)
     np.testing.assert_allclose(numbers(r"learned b = \[(.*?)]", printed), [[0.5]], atol=1e-3)

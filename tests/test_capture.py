@@ -347,7 +347,7 @@ def test_a_replay_that_does_not_fit_raises_and_can_be_repeated():
     step(x)
     wg.set_memory_budget(wg.memory_stats()["allocated_bytes"] + 1000)
     try:
-        with pytest.raises(MemoryError, match="capture: the step needs 400.0 KiB"):
+        with pytest.raises(MemoryError, match=r"capture: the step needs 400\.0 KiB"):
             step(x)
     finally:
         wg.set_memory_budget(None)

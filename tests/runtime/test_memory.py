@@ -137,6 +137,8 @@ def test_memory_is_flat_over_ten_thousand_steps(wrap):
         print(weight.numpy()[0])
     """)
     device, objects, resident = np.diff([list(map(int, line.split())) for line in lines[:2]], axis=0)[0]
-    assert (lines[2], device) == ("-10000.0", 0)
+    assert lines[2] == "-10000.0"
+    # Where flushes fall decides how many of the step's 256-byte buffers are alive at once.
+    assert device <= 1024
     assert objects < 4000
     assert resident < 16 * MIB

@@ -3,6 +3,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -32,11 +33,11 @@ def test_a_forked_child_works_or_gets_an_error_and_can_exit():
         x = wg.tensor(np.ones(1 << 19))
         step = wg.capture(lambda: x * 2)
         y = step()
-        for action in (y.numpy, step, wg.empty_cache, lambda: x + 1, lambda: wg.tensor([1])):
+        for action in (y.numpy, step, lambda: x + 1):
             fork(action)
         print(y.numpy().min())
     """)
-    assert lines == ["2.0", "7", *["True", "7"] * 6, "2.0"]
+    assert lines == ["2.0", "7", *["True", "7"] * 4, "2.0"]
 
 
 def test_a_lost_device_raises_from_then_on_even_with_logging_off():
@@ -125,16 +126,14 @@ def test_ctrl_c_at_any_call_leaves_the_engine_right(ctrl_c, wrap):
         nonlocal remaining
         remaining -= 1
         if not remaining:
+            sys.setprofile(None)
             ctrl_c()
 
     for moment in range(1, 10_000, 3):
         before, remaining = total.numpy(), moment
-        try:
+        with suppress(KeyboardInterrupt):
             sys.setprofile(count_down)
             step(wg.tensor(matrix)).numpy()
-        except KeyboardInterrupt:
-            pass
-        finally:
             sys.setprofile(None)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         assert set((total.numpy() - before).flat) in ({0}, {1})

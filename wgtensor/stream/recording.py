@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from wgtensor.dtypes import DType
+from wgtensor.dtypes import WGSL_TYPES, DType
 from wgtensor.errors import format_bytes
+from wgtensor.layout import dense
 from wgtensor.runtime.commands import Dispatch
 from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.pool import Buffer, Pool
-from wgtensor.stream.instructions import Instruction, Launch
+from wgtensor.stream.instructions import Instruction, Launch, expression
 from wgtensor.stream.planner import Planner
 from wgtensor.stream.queue import stream
-from wgtensor.stream.values import Storage, Value, next_serial
+from wgtensor.stream.values import Storage, Value, View, next_serial
 
 #: The slot of the device's fault record.
 FAULT_SLOT = 0
@@ -184,6 +185,8 @@ class Recording:
         """Runs the dispatches, with one storage for each port."""
         with stream.lock:
             stream.flush()
+            if stream.planner.refusal is not None:
+                self._spare_waiting_work(storages)
             device = stream.device
             buffers = self._bound.copy()
             buffers[FAULT_SLOT] = device.fault
@@ -197,6 +200,15 @@ class Recording:
                 stream.expects_fault |= self.reports_faults
                 self._hand_over(buffers, storages, device.pool)
             device.commands.drain()
+
+    def _spare_waiting_work(self, storages: Sequence[Storage]) -> None:
+        """Work that waits for memory may still read a buffer that a replay writes, so the replay gets a copy."""
+        for storage in [storages[number] for number, port in self._writes if port.before is not None]:
+            whole, version = View(storage, dense((storage.value.size,))), storage.version
+            copy = expression("copy", "a", (("a", WGSL_TYPES[storage.value.dtype]),), storage.value.dtype)
+            stream.step(copy, (whole,), whole, (whole._layout,), in_place=True)
+            storage.version = version
+        stream.flush()
 
     def _borrow(self, buffers: list[Buffer], pool: Pool) -> None:
         pool.collect()

@@ -12,7 +12,7 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.support import counting
 from wgtensor import nn, optim
-from wgtensor._capture.captured import MAX_RECORDINGS
+from wgtensor._capture.captured import MAX_RECORDINGS, Captured
 from wgtensor.stream import stream
 
 
@@ -201,6 +201,33 @@ def test_state_that_is_made_lazily():
     assert_as_eager(program, recordings=2)
 
 
+@pytest.mark.parametrize("returns_it", [False, True])
+def test_a_tensor_that_the_function_stores_stays_current(returns_it):
+    def program(wrap):
+        holder, results = types.SimpleNamespace(), []
+
+        def step(x):
+            holder.last = doubled = x * 2
+            return doubled if returns_it else x + 1
+
+        step = wrap(step)
+        for number, size in enumerate([1, 1, 1, 1, 2, 2, 1, 2, 1]):
+            results += [step(wg.full(size, number)), holder.last.copy()]
+        return results
+
+    assert_as_eager(program)
+
+
+def test_a_layers_option_that_changes():
+    def program(wrap):
+        run = Run(wrap)
+        run.steps(2)
+        run.model[2].p = 0.75
+        return run, *run.steps(2)
+
+    assert_as_eager(program, recordings=2)
+
+
 def test_a_new_shape_records_again_in_a_bounded_cache():
     calls = []
     total = counted(lambda x: x + 1, calls)
@@ -270,14 +297,15 @@ def test_moving_slices_share_a_recording():
 def test_a_readback_raises_and_loses_nothing(read):
     def program(wrap):
         run = Run(wrap)
+        schedule = optim.lr_scheduler.ExponentialLR(run.opt, 0.5)
         run.steps(1)
-        with pytest.raises(wg.CaptureError, match="readback"):
-            wg.capture(lambda x, y: read(run.train(x, y)))(*batches(1)[0])
-        return run
+        failing = wrap(lambda x, y: read((run.train(x, y), schedule.step())[0]))
+        if isinstance(failing, Captured):
+            with pytest.raises(wg.CaptureError, match="readback"):
+                failing(*batches(1)[0])
+        return run, *run.steps()
 
-    reference = Run(lambda function: function)
-    expected = [each.item() for each in reference.steps(1) + reference.steps()]
-    assert [each.item() for each in program(wg.capture).steps()] == expected[1:]
+    assert_as_eager(program)
 
 
 @pytest.mark.parametrize("whole_layer", [False, True])
@@ -407,7 +435,7 @@ def test_python_values_that_change_between_calls(place, monkeypatch):
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize("source", ["count", "generator", "global generator", "iterator", "stack"])
+@pytest.mark.parametrize("source", ["count", "flag", "generator", "global generator", "iterator", "stack"])
 def test_python_values_that_the_function_itself_advances(source):
     def program(wrap):
         count, generator, iterator, stack = 0, np.random.default_rng(0), iter(range(9)), list(range(9))
@@ -418,8 +446,16 @@ def test_python_values_that_the_function_itself_advances(source):
             count += 1
             return x * count
 
+        def once(x):
+            nonlocal count
+            if count:
+                return x
+            count = 1
+            return x * 2
+
         step = {
             "count": counting_step,
+            "flag": once,
             "generator": lambda x: x * generator.normal(size=1),
             "global generator": lambda x: x * np.random.rand(),
             "iterator": lambda x: x * next(iterator),

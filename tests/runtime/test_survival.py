@@ -1,3 +1,4 @@
+import inspect
 import os
 import signal
 import sys
@@ -80,7 +81,16 @@ def test_exit_with_work_in_flight_and_a_busy_daemon_thread():
     assert run(code, status=3) == []
 
 
-def test_threads_train_side_by_side():
+@pytest.fixture
+def threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(4) as executor:
+        yield executor
+    sys.setswitchinterval(interval)
+
+
+def test_threads_train_side_by_side(threads):
     def fit(target):
         weight = wg.zeros(5).requires_grad_()
 
@@ -96,13 +106,19 @@ def test_threads_train_side_by_side():
             assert weight.tolist() == [target * (1 - 0.5**done)] * 5
         return target
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as threads:
-            assert list(threads.map(fit, range(4))) == [0, 1, 2, 3]
-    finally:
-        sys.setswitchinterval(interval)
+    assert list(threads.map(fit, range(4))) == [0, 1, 2, 3]
+
+
+def test_threads_lose_no_update_to_a_shared_tensor(threads):
+    weight, count = wg.zeros(1).requires_grad_(), wg.zeros(1)
+
+    def work(_):
+        for _ in range(100):
+            (weight * 2).backward()
+            count.__iadd__(1)
+
+    list(threads.map(work, range(4)))
+    assert (weight.grad.item(), count.item()) == (800, 400)
 
 
 @pytest.fixture
@@ -124,18 +140,21 @@ def test_ctrl_c_at_any_call_leaves_the_engine_right(ctrl_c, wrap):
 
     def count_down(frame, event, argument):
         nonlocal remaining
-        remaining -= 1
+        # Python runs signal handlers as a function starts, and after a built-in one returns.
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        remaining -= event == "c_return" or (event == "call" and not is_generator)
         if not remaining:
             sys.setprofile(None)
             ctrl_c()
 
-    for moment in range(1, 10_000, 3):
+    for moment in range(1, 10_000, 2):
         before, remaining = total.numpy(), moment
         with suppress(KeyboardInterrupt):
             sys.setprofile(count_down)
             step(wg.tensor(matrix)).numpy()
             sys.setprofile(None)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert wg.is_grad_enabled()
         assert set((total.numpy() - before).flat) in ({0}, {1})
         np.testing.assert_array_equal(step(wg.tensor(matrix)).numpy(), expected)
         if remaining > 0:

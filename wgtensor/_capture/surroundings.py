@@ -6,21 +6,20 @@ small containers and the user's other functions. That finds the usual cases, but
 
 from __future__ import annotations
 
-import dis
-import functools
 import pickle
 import random
 import sys
 import types
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from wgtensor._capture.bytecode import names_in
 from wgtensor._tensor import Tensor
 from wgtensor.stream import Storage
 
@@ -33,25 +32,6 @@ _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, range)
 _IMPLICIT_METHODS = frozenset({"__call__", "forward", "backward"})
 _MISSING = object()
 _NO_NAMES: frozenset[str] = frozenset()
-
-
-@lru_cache(maxsize=4096)
-def _loads(code: types.CodeType) -> tuple[Counter[str], frozenset[str]]:
-    """How often the code loads each name or string, and which of them are globals."""
-    counts: Counter[str] = Counter()
-    globals_: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        if isinstance(instruction.argval, types.CodeType):
-            inner_counts, inner_globals = _loads(instruction.argval)
-            counts += inner_counts
-            globals_ |= inner_globals
-        elif instruction.opname.startswith("LOAD_") and isinstance(instruction.argval, str):
-            if instruction.opname == "LOAD_CLOSURE":
-                continue
-            counts[instruction.argval] += 1
-            if instruction.opname == "LOAD_GLOBAL":
-                globals_.add(instruction.argval)
-    return counts, frozenset(globals_)
 
 
 def _is_users(module_name: object) -> bool:
@@ -103,16 +83,15 @@ class Surroundings:
         self._tensors: list[tuple[str, Callable[[], Any], weakref.ref[Storage], Any]] = []
         self._lists: list[tuple[str, list[Any], int]] = []
         self._random: list[Watch] = []
-        #: Loads of each name: in all the user's functions, and in the one that has most.
-        self._counts: Counter[str] = Counter()
-        self._most: Counter[str] = Counter()
+        self._loaded: set[str] = set()
+        self._used: set[str] = set()
         self._seen: dict[tuple[int, frozenset[str] | None], Any] = {}
         self._queue: deque[tuple[Any, str, frozenset[str]]] = deque([(function, "the function", _NO_NAMES)])
         self._explore()
-        names = frozenset(self._counts)
+        names = frozenset(self._loaded)
         self._queue += [(each, "an argument", names) for each in arguments]
         self._explore()
-        for module in (random, np.random) if "random" in self._counts else ():
+        for module in (random, np.random) if "random" in self._loaded else ():
             self._random.append(Watch(module.__name__, partial(_random_state, module), _random_state(module)))
         self._seen.clear()
 
@@ -144,7 +123,7 @@ class Surroundings:
             self._look_into_function(value, ())
         elif isinstance(value, types.MethodType):
             self._look_into_function(value.__func__, (value.__self__,))
-        elif isinstance(value, functools.partial):
+        elif isinstance(value, partial):
             self._look_into_function(value.func, (*value.args, *value.keywords.values()))
         elif isinstance(value, dict):
             named = [key for key in names if key in value]
@@ -171,14 +150,13 @@ class Surroundings:
             self._queue.append((function, "the function", names))
         elif _is_users(function.__globals__.get("__name__")):
             code = function.__code__
-            counts, globals_ = _loads(code)
-            names = frozenset(counts)
+            names, used, globals_ = names_in(code)
             if (id(function), None) not in self._seen:
                 self._seen[id(function), None] = function
-                self._counts += counts
-                self._most |= counts
+                self._loaded |= names
+                self._used |= used
                 for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                    if name in counts:
+                    if name in names:
                         self._watch(name, partial(getattr, cell, "cell_contents"), names)
                 for name in sorted(globals_ & function.__globals__.keys()):
                     self._watch(name, partial(function.__globals__.get, name, _MISSING), names)
@@ -207,19 +185,15 @@ class Surroundings:
     def settle(self, used: Container[Storage | None]) -> None:
         """Sorts out what the function itself has changed. `used` holds the existing storages that it read."""
         self._tensors = [each for each in self._tensors if each[2]() in used]
-        logs = {name for name, items, length in self._lists if len(items) > length and self._most[name] < 2}
+        # No result depends on a log, or on a counter that is only counted.
+        idle = self._loaded - self._used
+        logs = {name for name, items, length in self._lists if len(items) > length} & idle
         self._watches += [Watch(name, items.__len__, length) for name, items, length in self._lists]
-        kept = []
-        for watch in self._watches:
-            # What is changed but loaded only once is a mere counter or log, which no result depends on.
-            if watch.name not in logs and not (watch.has_changed() and self._is_counter(watch)):
-                kept.append(watch)
-        self._watches = kept
+        self._watches = [
+            each for each in self._watches if each.name not in logs and not (each.name in idle and each.has_changed())
+        ]
         self.volatile = self.volatile or next((each.name for each in self._random if each.has_changed()), None)
         self._lists, self._random = [], []
-
-    def _is_counter(self, watch: Watch) -> bool:
-        return self._counts[watch.name] < 2 and not self._counts.keys() & {"pop", "popleft"}
 
     def changed(self) -> Watch | None:
         return next(filter(Watch.has_changed, self._watches), None)

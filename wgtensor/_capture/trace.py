@@ -15,7 +15,8 @@ from wgtensor._tensor import Tensor
 from wgtensor.autograd.graph import Node, Variable, wrap
 from wgtensor.autograd.trees import map_leaves
 from wgtensor.errors import CaptureError
-from wgtensor.layout import Layout
+from wgtensor.layout import Layout, dense
+from wgtensor.ops.core import converted
 from wgtensor.stream import Storage, stream
 from wgtensor.stream.recording import Recorder, Recording
 
@@ -105,7 +106,15 @@ class Trace:
                 leaf._grad = gradient
             self._old_grads.clear()
         ports.clear()
-        self.made_state |= any(each.storage() is not None for each in self.state if each.port in self._fresh)
+        self._find_kept_results()
+
+    def _find_kept_results(self) -> None:
+        """A result that the function also stored somewhere is state, and the caller gets a copy of it."""
+        if any(each.storage() for each in self.state if each.port in self._fresh):
+            gc.collect()
+        self._kept_results = {each.port for each in self.state if each.port in self._fresh and each.storage()}
+        self._fresh -= self._kept_results
+        self.made_state |= bool(self._kept_results)
 
     def _watch_grad(self, leaf: Tensor, is_write: bool) -> None:
         recorder = stream.recorder
@@ -165,7 +174,11 @@ class Trace:
                 return False
         for each in self.state:
             storage = each.storage()
-            if storage is not None and storage.edition != each.edition:
+            if storage is None:
+                # The program has let go of a tensor that the function stored, so the function must store another.
+                if each.port not in self._fresh and self.recording.ports[each.port].before is None:
+                    return False
+            elif storage.edition != each.edition:
                 return False
         return all(setting() == expected for setting, expected in self._guards)
 
@@ -188,9 +201,8 @@ class Trace:
         storages += [None] * (len(ports) - len(storages))
         for each in self.state:
             storage, port = each.storage(), ports[each.port]
-            if port.before is None:
-                if storage is None or (each.port in self._fresh and not self._is_first):
-                    storage = Storage(port.size, port.dtype, port.capacity)
+            if storage is None and port.before is None:
+                storage = Storage(port.size, port.dtype, port.capacity)
             elif storage is None or storage.replacements != each.replacements:
                 self._refuse_replaced()
             storages[each.port] = storage
@@ -231,6 +243,8 @@ class Trace:
             for leaf, use in written:
                 if use.result is None or storages[use.result.port].value.buffer or not leaf.size:
                     leaf._grad = to_tensor(use.result)
+        for port in self._kept_results:
+            storages[port] = converted(wrap(storages[port], dense((storages[port].value.size,))))._storage
         return map_leaves(to_tensor, self.result, PortView)
 
     def _refuse_aliases(self, storages: list[Storage]) -> None:

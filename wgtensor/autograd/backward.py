@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from wgtensor.autograd.graph import Backward, Node, Saved, Variable, wrap
 from wgtensor.autograd.modes import autocast_mode, grad_mode, switched
+from wgtensor.stream import stream
 from wgtensor.stream.values import next_serial
 
 if TYPE_CHECKING:
@@ -204,7 +205,9 @@ def _run_node(node: Node, sums: _Sums, receive: Receiver) -> None:
             sums.keep(result, -1)
         sums.keep(gradient, -has_partial)
     elif node.leaf is not None and (leaf := node.leaf()) is not None:
-        if receive is not accumulate or leaf.grad is None:
-            gradient = sums.exclusive(gradient)
-            sums.keep(gradient)
-        receive(leaf, gradient)
+        # Another thread's pass may be adding to the same leaf.
+        with stream.lock:
+            if receive is not accumulate or leaf.grad is None:
+                gradient = sums.exclusive(gradient)
+                sums.keep(gradient)
+            receive(leaf, gradient)

@@ -12,11 +12,13 @@ autocast_mode: ContextVar[bool] = ContextVar("autocast_mode", default=False)
 
 @contextmanager
 def switched(mode: ContextVar[bool], enabled: bool) -> Iterator[None]:
-    token = mode.set(enabled)
+    # No token: a Ctrl-C could arrive between setting the mode and storing it.
+    before = mode.get()
     try:
+        mode.set(enabled)
         yield
     finally:
-        mode.reset(token)
+        mode.set(before)
 
 
 @contextmanager

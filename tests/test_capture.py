@@ -277,6 +277,13 @@ def test_arguments_that_are_shared_or_written():
     assert_as_eager(program)
 
 
+def test_overwriting_one_tensor_leaves_the_next_its_buffer():
+    written, read = wg.zeros(4), wg.ones(4)
+    wg.capture(lambda x: (written.__setitem__(..., x), read + x))(wg.full(4, 5.0))
+    others = [wg.tensor([9.0] * 4) for _ in range(8)]
+    assert [each.tolist() for each in (written, read, others[0])] == [[5] * 4, [1] * 4, [9] * 4]
+
+
 def test_writing_to_state_that_is_also_an_argument_raises():
     total = wg.ones(1)
     step = wg.capture(lambda x: total.__iadd__(1) * x)

@@ -178,9 +178,16 @@ class Surroundings:
                     self._look_into_function(method, (value,))
                 elif isinstance(member, types.MemberDescriptorType) or not hasattr(member, "__get__"):
                     self._watch(attribute, partial(getattr, value, attribute), names)
-        if not _is_users(type(value).__module__):
-            # A container from a library, such as nn.Sequential, may hold the user's own modules and functions.
-            self._queue += [(each, name, names) for each in own.values() if callable(value) and callable(each)]
+        if callable(value) and not _is_users(type(value).__module__):
+            self._look_into_layer(own, name, names)
+
+    def _look_into_layer(self, own: dict[str, Any], name: str, names: frozenset[str]) -> None:
+        """A library's layer has options, such as a dropout rate, and may hold the user's own layers."""
+        for attribute, each in own.items():
+            if callable(each):
+                self._queue.append((each, name, names))
+            elif isinstance(each, int | float | str) and not attribute.startswith("_") and attribute != "training":
+                self._watch(attribute, partial(own.get, attribute, _MISSING), names)
 
     def settle(self, used: Container[Storage | None]) -> None:
         """Sorts out what the function itself has changed. `used` holds the existing storages that it read."""

@@ -61,6 +61,8 @@ class Recorder:
         #: Keeps alive what only the recording refers to, such as uploaded constants.
         self.constants: list[object] = []
         self._pool = Pool()
+        #: Held until planning: one that is overwritten unread would free its slot for another outsider.
+        self._first_values: list[Value] = []
         self._start = next_serial()
         self._pauses: list[range] = []
         self._outsiders: dict[int, _Outsider] = {}
@@ -92,6 +94,7 @@ class Recorder:
         stand_in = Storage(real.size, real.dtype, real.capacity)
         slot = stand_in.value.buffer = self._pool.take(real.capacity)
         self._pool.lend(slot, stand_in.value)
+        self._first_values.append(stand_in.value)
         self._outsiders[storage.serial] = _Outsider(stand_in, slot, storage.version, weakref.ref(storage))
         return stand_in
 
@@ -126,6 +129,7 @@ class Recorder:
         planner.fusion = stream.planner.fusion
         reports_faults = any(isinstance(each, Launch) and each.fault for each in self.instructions)
         dispatches: list[Dispatch] = []
+        self._first_values.clear()
         planner.plan(self.instructions, dispatches)
 
         slots = {fault: FAULT_SLOT}

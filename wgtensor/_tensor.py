@@ -310,7 +310,7 @@ class Tensor(Variable):
     clamp = elementwise.clip
     clone = views.copy
     unsqueeze = manipulation.expand_dims
-    contiguous = methods.contiguous
+    contiguous = views.ascontiguousarray
     copy_ = methods.copy_
     expand = methods.expand
     fill_ = methods.fill_

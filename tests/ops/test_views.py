@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import wgtensor as wg
 from tests.ops.programs import COPIES, WRITES, fitted, views
-from tests.support import counting
+from tests.support import counting, unfused
 
 CHANGES = WRITES | {"multiply": lambda xp, x, y: x.__imul__(fitted(xp, y, x))}
 
@@ -58,8 +58,10 @@ def test_gradients_through_any_views_and_writes(data):
         pool = run(np, program, *inputs)
 
     leaves = [wg.tensor(each, requires_grad=True) for each in inputs]
-    loss = weighted_sum(run(wg, program, *leaves))
-    loss.backward()
+    # Fused, nearly every program would compile shaders of its own.
+    with unfused():
+        loss = weighted_sum(run(wg, program, *leaves))
+        loss.backward()
     assert loss.item() == pytest.approx(weighted_sum(pool), rel=1e-4, abs=1e-4)
     for which, tensor in enumerate(leaves):
         expected = np.zeros(tensor.shape)

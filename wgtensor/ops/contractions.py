@@ -21,7 +21,7 @@ from wgtensor.ops.views import astype, permute_dims, reshape
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["dot", "einsum", "inner", "outer", "tensordot", "vdot", "vecdot"]
+__all__ = ["dot", "einsum", "inner", "kron", "outer", "tensordot", "vdot", "vecdot"]
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -228,6 +228,15 @@ def outer(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The matrix of each element of `a` times each element of `b`."""
     a, b = _common_type("outer", (a, b))
     return reshape(a, (a.size, 1)) * reshape(b, b.size)
+
+
+def kron(a: ArrayLike, b: ArrayLike, /) -> Tensor:
+    """The Kronecker product: a block of `b` for each element of `a`, scaled by that element."""
+    a, b = _common_type("kron", (a, b))
+    pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape, strict=True))
+    scales = reshape(a, [size for blocks, _ in pairs for size in (blocks, 1)])
+    block = reshape(b, [size for _, within in pairs for size in (1, within)])
+    return reshape(scales * block, [blocks * within for blocks, within in pairs])
 
 
 def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 __all__ = [
+    "append",
     "array_split",
     "atleast_1d",
     "atleast_2d",
@@ -28,19 +29,23 @@ __all__ = [
     "concat",
     "concatenate",
     "diagonal",
+    "dstack",
     "expand_dims",
     "flip",
     "fliplr",
     "flipud",
+    "hsplit",
     "hstack",
     "moveaxis",
     "ravel",
+    "rot90",
     "split",
     "squeeze",
     "stack",
     "swapaxes",
     "transpose",
     "unstack",
+    "vsplit",
     "vstack",
 ]
 
@@ -125,6 +130,16 @@ def flipud(x: ArrayLike, /) -> Tensor:
     return flip(x, 0)
 
 
+def rot90(x: ArrayLike, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """A view turned `k` quarter turns, from the first of two axes towards the second."""
+    x, turns = as_tensor(x, "rot90"), layout.as_integer(k, "rot90", "k") % 4
+    plane = layout.normalize_axes(axes, x.ndim, "rot90")
+    if len(plane) != 2:
+        raise ValueError(f"rot90: needs two axes, not {axes}")
+    flipped = flip(x, [(), plane[1:], plane, plane[:1]][turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
+
+
 def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A view of the elements `[i, i + offset]` of two axes, which become one last axis."""
     x = as_tensor(x, "diagonal")
@@ -196,6 +211,17 @@ def array_split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis:
     return _split("array_split", x, indices_or_sections, axis)
 
 
+def vsplit(x: ArrayLike, /, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """As `split`, along the first axis."""
+    return split(x, indices_or_sections, 0)
+
+
+def hsplit(x: ArrayLike, /, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """As `split`, along the second axis, or the only one."""
+    x = as_tensor(x, "hsplit")
+    return split(x, indices_or_sections, int(x.ndim > 1))
+
+
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each index along `axis`, without that axis."""
     x = as_tensor(x, "unstack")
@@ -253,6 +279,11 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: Any =
 concatenate = concat
 
 
+def append(x: ArrayLike, /, values: ArrayLike, axis: int | None = None) -> Tensor:
+    """A new tensor with `values` after `x`, along `axis` or flattened."""
+    return concat([x, values], axis)
+
+
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Tensor:
     """Joins tensors of one shape along a new axis.
 
@@ -276,6 +307,11 @@ def hstack(arrays: Sequence[ArrayLike], /) -> Tensor:
     """Joins tensors along the second axis, or vectors end to end."""
     tensors = [atleast_1d(each) for each in _tensors(arrays, "hstack")]
     return _joined("hstack", tensors, 0 if tensors[0].ndim == 1 else 1)
+
+
+def dstack(arrays: Sequence[ArrayLike], /) -> Tensor:
+    """Joins tensors along the third axis, after `atleast_3d`."""
+    return _joined("dstack", [atleast_3d(each) for each in _tensors(arrays, "dstack")], 2)
 
 
 def column_stack(arrays: Sequence[ArrayLike], /) -> Tensor:

@@ -74,11 +74,6 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
 
 
-def contiguous(x: Tensor, /) -> Tensor:
-    """This tensor if its elements lie in order, and otherwise a copy."""
-    return x if x._layout.is_contiguous else views.copy(x)
-
-
 def masked_fill(x: Tensor, /, mask: ArrayLike, value: ArrayLike) -> Tensor:
     """A copy with `value` wherever `mask` is true."""
     return logic.where(mask, _like(x, value, "masked_fill"), x)

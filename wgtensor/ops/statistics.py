@@ -1,10 +1,12 @@
-"""Averages, medians, and reductions that skip NaNs, made of other ops."""
+"""Averages, quantiles, and reductions that skip NaNs, made of other ops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from wgtensor import layout
 from wgtensor.dtypes import float32, promote
@@ -12,13 +14,13 @@ from wgtensor.layout import Axes
 from wgtensor.ops import reductions, sorting
 from wgtensor.ops.core import ArrayLike, as_float, as_tensor
 from wgtensor.ops.logic import isnan, where
-from wgtensor.ops.manipulation import expand_dims, moveaxis
+from wgtensor.ops.manipulation import expand_dims, moveaxis, stack
 from wgtensor.ops.views import astype, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["average", "median", "nanmax", "nanmean", "nanmin", "nansum"]
+__all__ = ["average", "median", "nanmax", "nanmean", "nanmin", "nansum", "percentile", "quantile"]
 
 
 def average(x: ArrayLike, /, axis: Axes = None, weights: ArrayLike = None, *, keepdims: bool = False) -> Tensor:
@@ -43,17 +45,49 @@ def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     >>> wg.median(wg.tensor([4, 1, 3, 9])).item()
     3.5
     """
-    x = as_float(x, "median")
-    axes = layout.normalize_axes(axis, x.ndim, "median")
+    return _quantiles("median", x, 0.5, 1, axis, keepdims)
+
+
+def quantile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements, interpolated linearly.
+
+    Several fractions give a new first axis. They are host numbers, and get no gradient.
+    """
+    return _quantiles("quantile", x, q, 1, axis, keepdims)
+
+
+def percentile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As `quantile`, with `q` from 0 to 100."""
+    return _quantiles("percentile", x, q, 100, axis, keepdims)
+
+
+def _quantiles(op: str, x: ArrayLike, q: Any, whole: int, axis: Axes, keepdims: bool) -> Tensor:
+    x, fractions = as_float(x, op), np.asarray(q, np.float64) / whole
+    if fractions.ndim > 1 or not fractions.size or not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"{op}: q must be one number or a list of numbers from 0 to {whole}, not {q!r}")
+    axes = layout.normalize_axes(axis, x.ndim, op)
     count = math.prod(x.shape[each] for each in axes)
-    if not count:
-        return reductions.mean(x, axes, keepdims=keepdims)
-    rows = moveaxis(x, axes, range(-len(axes), 0))
-    ordered = sorting.sort(reshape(rows, (*rows.shape[: x.ndim - len(axes)], count)), axis=-1)
-    middle = reductions.mean(ordered[..., (count - 1) // 2 : count // 2 + 1], -1)
+    kept = [size for each, size in enumerate(x.shape) if each not in axes]
+    rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), [*kept, count])
+    ordered = sorting.sort(rows, axis=-1)
+    results = [_at_fraction(ordered, fraction) for fraction in fractions.ravel().tolist()]
+    if keepdims:
+        results = [expand_dims(each, axes) for each in results]
+    return stack(results) if fractions.ndim else results[0]
+
+
+def _at_fraction(ordered: Tensor, fraction: float) -> Tensor:
+    if not ordered.shape[-1]:
+        return reductions.mean(ordered, -1)
+    below, weight = divmod(fraction * (ordered.shape[-1] - 1), 1)
+    value = astype(ordered[..., int(below)], float32, copy=False)
+    if weight:
+        above = ordered[..., int(below) + 1]
+        # Rounding must not move the result away from two equal neighbours.
+        mixed = value * (1 - weight) + astype(above, float32, copy=False) * weight
+        value = where(value == above, value, mixed)
     # NaNs sort last.
-    result = where(isnan(ordered[..., -1]), math.nan, middle)
-    return expand_dims(result, axes) if keepdims else result
+    return astype(where(isnan(ordered[..., -1]), math.nan, value), ordered.dtype, copy=False)
 
 
 def _nan_replaced(x: Tensor, value: float) -> Tensor:

@@ -19,7 +19,7 @@ from wgtensor.ops.reducer import sum_to_shape
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["astype", "broadcast_to", "copy", "matrix_transpose", "permute_dims", "reshape"]
+__all__ = ["ascontiguousarray", "astype", "broadcast_to", "copy", "matrix_transpose", "permute_dims", "reshape"]
 
 #: What a view inherits about writes. Part of a broadcast view may not look broadcast, yet is still read-only.
 #: An untracked view was taken under no_grad, so the history of its base would miss a write to it.
@@ -147,6 +147,12 @@ def copy(x: ArrayLike, /) -> Tensor:
     """A contiguous copy, through which gradients flow."""
     x = as_tensor(x, "copy")
     return record("copy", converted(x), (x,), _unchanged)
+
+
+def ascontiguousarray(x: ArrayLike, /) -> Tensor:
+    """`x` itself if its elements lie in order, and otherwise a copy."""
+    x = as_tensor(x, "ascontiguousarray")
+    return x if x._layout.is_contiguous else copy(x)
 
 
 def _unchanged(gradient: Tensor) -> tuple[Tensor]:

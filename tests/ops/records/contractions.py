@@ -93,6 +93,7 @@ RECORDS = [
     ),
     Record(wg.inner, np.inner, pairs(lambda shape: [shape[-1:], [2, shape[-1]], []])),
     Record(wg.outer, np.outer, pairs(lambda shape: [[3], [2, 2], []])),
+    Record(wg.kron, np.kron, pairs(lambda shape: [[3], [2, 2], []])),
     Record(wg.vdot, np.vdot, pairs(lambda shape: [shape[::-1]]), atol=1e-5),
     Record(
         wg.vecdot,

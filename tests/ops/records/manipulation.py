@@ -90,6 +90,7 @@ RECORDS = [
         Call(np.array([4e9], "f4"), "uint32"),
         errors=[(Call(MATRIX, "complex64"), TypeError, "astype: type complex64")],
     ),
+    record("ascontiguousarray", calls(min_dims=1)),
     record("copy", calls(), Call(SPECIAL), Call(EMPTY)),
     record(
         "reshape",
@@ -129,6 +130,12 @@ RECORDS = [
     ),
     record("squeeze", calls(), Call(MATRIX[None, :1], 1), errors=[(Call(MATRIX, 0), ValueError, "size 1")]),
     record("ravel", calls(), Call(EMPTY)),
+    record(
+        "rot90",
+        calls(offset, one_of((0, 1), (-1, 0)), min_dims=2),
+        *(Call(MATRIX, k) for k in range(4)),
+        errors=[(Call(MATRIX, axes=(0,)), ValueError, "two axes")],
+    ),
     record("flip", calls(axis=axes), Call(EMPTY)),
     Record(
         lambda x: (wg.fliplr(x), wg.flipud(x)),
@@ -161,6 +168,8 @@ RECORDS = [
         Call(MATRIX, 3, axis=1),
         errors=[(Call(MATRIX, 3), ValueError, "equal sections"), (Call(MATRIX, 0), ValueError, "positive")],
     ),
+    record("hsplit", calls(one_of(1, [1]), min_dims=1)),
+    record("vsplit", calls(one_of(1, [1]), min_dims=2)),
     record("array_split", calls(one_of(1, 2, 3), axis=axis, min_dims=1), Call(EMPTY, 2, axis=1)),
     record("unstack", st.builds(Call, arrays(hnp.array_shapes(max_side=4)), axis=st.sampled_from([0, -1]))),
     record(
@@ -184,6 +193,8 @@ RECORDS = [
     ),
     record("vstack", joins(along=0, min_dims=2), Call([MATRIX, MATRIX[0]])),
     record("hstack", joins(along=1, min_dims=2), Call([SCALAR, MATRIX[0]])),
+    record("dstack", joins(along=False, min_dims=0)),
+    record("append", st.builds(Call, arrays((2, 3)), arrays((1, 3)), axis=st.sampled_from([None, 0]))),
     record("column_stack", joins(along=1, min_dims=2), Call([MATRIX, MATRIX[:, 0]])),
     record(
         "roll",

@@ -107,6 +107,14 @@ RECORDS = [
         specials=[Call(f32(1, 2)), Call(np.arange(6).reshape(2, 3), axis=(1, 0), weights=np.arange(6).reshape(3, 2))],
         errors=[(Call(f32(1, 2), weights=f32(1)), ValueError, "average: weights")],
     ),
+    Record(
+        wg.quantile,
+        np.quantile,
+        over_axes(("float32",), q=st.sampled_from([0, 0.3, [1, 0.75]])),
+        specials=[Call(ROWS[:2], 0.2, axis=1)],
+        errors=[(Call(f32(1, 2), 50), ValueError, "from 0 to 1")],
+    ),
+    Record(wg.percentile, np.percentile, st.builds(Call, arrays((7,)), st.integers(0, 100))),
     Record(wg.median, quiet(np.median), over_axes(("float32", "int32")), specials=[*NON_FINITE, EMPTY[0]]),
     *(
         Record(getattr(wg, name), quiet(getattr(np, name)), over_axes(("float32",)), NON_FINITE + LIMITS[:1], atol=3e-5)

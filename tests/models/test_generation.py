@@ -119,7 +119,7 @@ def test_sampled_frequencies(sampler, weights):
     np.testing.assert_allclose(found, np.divide(weights, sum(weights)), atol=0.03)
 
 
-@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
 @each_family
 def test_the_present_weights_are_used(settings, mixed):
     if mixed and not stream.caps.f16:

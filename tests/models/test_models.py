@@ -19,6 +19,7 @@ from tests.models.families import (
     token_ids,
 )
 from wgtensor.models import GPT2, GPT2Config, LlamaConfig, from_config
+from wgtensor.stream import stream
 
 
 @each_variant
@@ -135,3 +136,17 @@ def test_both_styles_of_rope_settings_mean_the_same():
     old = LlamaConfig.from_dict({"rope_theta": 5e5, "rope_scaling": LLAMA3_SCALING})
     assert old == LlamaConfig.from_dict({"rope_parameters": LLAMA3_SCALING | {"rope_theta": 5e5}})
     assert old == LlamaConfig(rope_theta=5e5, rope_scaling=LLAMA3_SCALING)
+
+
+@pytest.mark.slow
+@each_family
+def test_mixed_precision_follows_float32(settings):
+    if not stream.caps.f16:
+        pytest.skip("the adapter has no float16")
+    model = tiny(settings)
+    expected = loss_and_gradients(model)
+    with wg.autocast():
+        found = loss_and_gradients(model)
+    for actual, wanted in zip(found, expected, strict=True):
+        assert actual.dtype == wg.float32
+        assert_close(actual, wanted, 0.03)

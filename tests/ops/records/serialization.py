@@ -1,0 +1,4 @@
+import wgtensor as wg
+
+RECORDS = []
+NOT_OPS = [wg.load, wg.save]

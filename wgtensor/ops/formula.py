@@ -176,19 +176,21 @@ def in_place(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, ArrayL
     name = f"in-place {function.__name__}"
 
     def update(target: Tensor, other: ArrayLike) -> Tensor:
-        check_writable(target, name)
-        first = target
-        if needs_grad(target) or needs_grad(other):
-            # The gradient may need the old contents. A copy that nothing saves costs nothing once fused.
-            first = copy(target)
-            if isinstance(other, Variable) and other._storage is target._storage:
-                other = copy(other)
-        result = function(first, other)
-        if result.shape != target.shape:
-            raise ValueError(f"{name}: the result has shape {result.shape}, but the target has {target.shape}")
-        if result.dtype is not target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise TypeError(f"{name}: cannot store a {result.dtype} result in a {target.dtype} tensor")
-        assign(target, result, name)
+        # The lock keeps another thread's update from landing between the read and the write.
+        with stream.lock:
+            check_writable(target, name)
+            first = target
+            if needs_grad(target) or needs_grad(other):
+                # The gradient may need the old contents. A copy that nothing saves costs nothing once fused.
+                first = copy(target)
+                if isinstance(other, Variable) and other._storage is target._storage:
+                    other = copy(other)
+            result = function(first, other)
+            if result.shape != target.shape:
+                raise ValueError(f"{name}: the result has shape {result.shape}, but the target has {target.shape}")
+            if result.dtype is not target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+                raise TypeError(f"{name}: cannot store a {result.dtype} result in a {target.dtype} tensor")
+            assign(target, result, name)
         return target
 
     return update

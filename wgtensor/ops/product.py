@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +13,7 @@ from wgtensor.layout import Layout, Shape, ceil_div, round_up
 from wgtensor.ops.core import blank, converted, filled, look, overwrite
 from wgtensor.ops.reducer import reduce
 from wgtensor.ops.tilings import Choice, candidates
+from wgtensor.ops.tuning import noise_like, tuner
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.stream import Kernel, kernel, stream
 from wgtensor.stream.instructions import Param
@@ -72,6 +74,7 @@ def uses_matrices(caps: Capabilities, dtype: DType, m: int, n: int, k: int) -> b
     return dtype is float16 and caps.matrices is not None and min(m, n) > _MAX_VECTOR_ROWS and k >= 8
 
 
+@lru_cache(maxsize=4096)
 def tiled_plan(choice: Choice, first: Layout, second: Layout, n: int) -> Plan:
     tiling, chunk = choice
     a, b, k = _operand(first, -2, -1), _operand(second, -1, -2), first.shape[-1]
@@ -144,11 +147,19 @@ def _untiled_plan(caps: Capabilities, first: Layout, second: Layout, dtype: DTyp
     return _simple_plan(caps, a, b, n, k) if min(m, n) <= 2 or m * n <= 256 or k < 4 else None
 
 
-@lru_cache(maxsize=4096)
-def _default_plan(caps: Capabilities, first: Layout, second: Layout, dtype: DType, n: int) -> Plan:
+def _chosen_plan(caps: Capabilities, a: Tensor, b: Tensor, n: int) -> Plan:
+    first, second, dtype = a._layout, b._layout, a.dtype
     *batch, m, k = first.shape
-    choice = candidates(caps, uses_matrices(caps, dtype, m, n, k), math.prod(batch), m, n, k)[0]
-    return tiled_plan(choice, first, second, n)
+    choices = candidates(caps, uses_matrices(caps, dtype, m, n, k), math.prod(batch), m, n, k)
+    if not tuner.is_active():
+        return tiled_plan(choices[0], first, second, n)
+
+    def prepare() -> Callable[[Choice], Tensor]:
+        x, y = noise_like(a), noise_like(b)
+        return lambda choice: run_plan(tiled_plan(choice, first, second, n), x, y, float32, (*batch, m, n))
+
+    problem = f"matmul {dtype} {first} {second} {n}"
+    return tiled_plan(tuner.choose(problem, choices, prepare), first, second, n)
 
 
 def _aligned(x: Tensor, side_axis: int, k_axis: int) -> Tensor:
@@ -181,7 +192,7 @@ def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> T
     if plan is None:
         if uses_matrices(caps, a.dtype, m, n, k):
             a, b = _aligned(a, -2, -1), _aligned(b, -1, -2)
-        plan = _default_plan(caps, a._layout, b._layout, a.dtype, n)
+        plan = _chosen_plan(caps, a, b, n)
     return run_plan(plan, a, b, dtype, shape)
 
 

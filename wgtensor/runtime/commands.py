@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor.errors import CompileError, DeviceError
 from wgtensor.runtime.interrupts import DeferredInterrupt
-from wgtensor.runtime.pipelines import Pipeline, Ranges
+from wgtensor.runtime.pipelines import COMPILE_THREADS, Pipeline, Ranges
 from wgtensor.runtime.pool import Buffer
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ class Commands:
             return
         limit = _MAX_BATCH if self._throttle() else _FIRST_BATCH
         while True:
+            if any(dispatch.pipeline.handle is None for dispatch in islice(self.ready, limit)):
+                self._compile_ready()
             with DeferredInterrupt():
                 self._submit_batch(limit)
             if not self.ready:
@@ -105,6 +107,22 @@ class Commands:
             flight.popleft()
         return False
 
+    def _compile_ready(self) -> None:
+        """Compiles in waves, and lets Ctrl-C through between them."""
+        missing = list(dict.fromkeys(each.pipeline for each in self.ready if each.pipeline.handle is None))
+        for start in range(0, len(missing), 2 * COMPILE_THREADS):
+            with DeferredInterrupt():
+                try:
+                    self._device.pipelines.compile(missing[start : start + 2 * COMPILE_THREADS])
+                except CompileError as error:
+                    raise self._give_up(error) from None
+
+    def _give_up(self, error: Exception) -> DeviceError:
+        """Tensors now point at buffers that will never be written, so nothing may be read again."""
+        self.ready.clear()
+        self._device.fail(f"the device refused a batch of work: {error}")
+        return DeviceError(self._device.failure)
+
     def _take_batch(self, limit: int) -> tuple[list[Dispatch], float]:
         batch: list[Dispatch] = []
         seconds, params_bytes = 0.0, 0
@@ -112,8 +130,6 @@ class Commands:
             params_bytes += dispatch.pipeline.params_bytes
             if batch and (seconds + dispatch.seconds > MAX_SECONDS or params_bytes > PARAMS_BYTES):
                 break
-            if dispatch.pipeline.handle is None:
-                self._device.pipelines.compile({each.pipeline for each in self.ready})
             seconds += dispatch.seconds
             batch.append(dispatch)
         for _ in batch:
@@ -134,11 +150,8 @@ class Commands:
                 for dispatch in batch:
                     offset = self._encode_pass(encoder, self.timer.timed_pass(dispatch), [dispatch], offset)
             self._submit(encoder)
-        except (CompileError, device.api.package.GPUError) as error:
-            # Tensors now point at buffers that were never written, so nothing may be read again.
-            self.ready.clear()
-            device.fail(f"the device refused a batch of work: {error}")
-            raise DeviceError(device.failure) from None
+        except device.api.package.GPUError as error:
+            raise self._give_up(error) from None
         self._in_flight.append((device.signal_when_done(), seconds))
 
     def _encode_pass(self, encoder: Any, descriptor: Any, batch: list[Dispatch], offset: int) -> int:

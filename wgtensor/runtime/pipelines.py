@@ -18,6 +18,7 @@ Ranges: TypeAlias = tuple[tuple[int, int, int], ...]
 
 # About 63,000 live bind groups crash lavapipe.
 MAX_BIND_GROUPS = 8192
+COMPILE_THREADS = min(os.cpu_count() or 1, 16)
 
 
 class Pipeline:
@@ -56,7 +57,7 @@ class Pipelines:
             promises = [self._create(pipeline, wait=False) for pipeline in new]
             results = [self._result(*pair) for pair in zip(new, promises, strict=True)]
         elif len(new) > 1:
-            with ThreadPoolExecutor(min(len(new), os.cpu_count() or 1, 16)) as threads:
+            with ThreadPoolExecutor(min(len(new), COMPILE_THREADS)) as threads:
                 results = list(threads.map(self._create, new))
         else:
             results = [self._create(pipeline) for pipeline in new]

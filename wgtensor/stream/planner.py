@@ -25,6 +25,7 @@ _HEADER = bytes(8)
 _PINNED = 1 << 30
 # The traffic of a typical step over one element, in bytes.
 _BYTES_PER_ACCESS = 4
+_REUSE_INPUT_BYTES = 32 << 20
 
 
 class _Draft:
@@ -219,7 +220,7 @@ class Planner:
                 continue
             parts = self._parts(value, launch is None)
             draft.traffic += _BYTES_PER_ACCESS * size >> (value.dtype is float16)
-            old, target = overwritable.pop(id(value.home), (None, None))
+            old, target = overwritable.pop(id(value.home), None) or _orphan_read(overwritable, value)
             if old is not None and self._is_free_to_overwrite(old, value, draft, launch):
                 draft.heirs.append((value, old))
                 stores.append((register, parts, target))
@@ -335,6 +336,15 @@ class Planner:
         if len(buffers) > len(draft.bound):
             ranges.append((len(draft.bound), 0, self.fault.size))
         return tuple(ranges)
+
+
+def _orphan_read(reads: dict[int, tuple[Value, int]], new: Value) -> tuple[Value | None, int | None]:
+    """Takes out a read whose tensor is gone. Only large results bother, since overwriting is another shader."""
+    if new.capacity >= _REUSE_INPUT_BYTES:
+        for key, (old, _) in reads.items():
+            if old.dtype is new.dtype and not old.readers and old.home() is None:
+                return reads.pop(key)
+    return None, None
 
 
 def _set_readers(instructions: list[Instruction], count: int) -> None:

@@ -182,6 +182,7 @@ class Stream:
         params: Mapping[str, Param] = _NOTHING,
         flops: float = 0.0,
         fault: Fault | None = None,
+        traffic: float | None = None,
     ) -> None:
         """Queues `groups` workgroups of `kernel`. Accessors index a tensor's storage, from its start.
 
@@ -191,6 +192,7 @@ class Stream:
             params: `params.name` in the kernel: an int is a u32 and a float an f32. A layout gives the
                 function `name_at(i)`, the place of its i-th element.
             flops: The arithmetic, for profiles and for cutting long work into pieces.
+            traffic: The bytes moved, for a kernel that touches only part of its tensors.
             fault: Lets the kernel call `report_fault`, which takes one more binding.
         """
         with self.lock:
@@ -208,10 +210,11 @@ class Stream:
             outputs.update((name, storage.successor()) for name, storage in changed.items())
             values = inputs | outputs
             views = {**reads, **writes, **updates}
-            traffic = 0
-            for name, value in values.items():
-                elements = min(views[name]._layout.size, value.size) << (name in updates)
-                traffic += elements * value.dtype.itemsize
+            if traffic is None:
+                traffic = 0
+                for name, value in values.items():
+                    elements = min(views[name]._layout.size, value.size) << (name in updates)
+                    traffic += elements * value.dtype.itemsize
             fuses = kernel.fuses
             if fuses is not None:
                 layout = views[fuses]._layout

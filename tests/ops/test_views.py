@@ -182,6 +182,14 @@ def test_an_older_view_follows_a_base_that_gains_a_history():
     assert x.grad.tolist() == [0, 4]
 
 
+def test_an_older_view_of_a_broadcast_leaf_refuses_to_guess():
+    rows = wg.broadcast_to(wg.ones(3), (2, 3)).detach()
+    first = rows[0]
+    rows.requires_grad_()
+    with pytest.raises(RuntimeError, match="broadcast"):
+        first.sum().backward()
+
+
 def test_a_write_converts_the_gradient_back():
     x, halves, integers = leaf(1, 2), wg.zeros((3, 2), wg.float16), wg.zeros(2, wg.int32)
     halves[1:] = x

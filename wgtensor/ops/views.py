@@ -82,6 +82,9 @@ def follow_base(x: Tensor) -> None:
     distinct = layout.strided(sizes, mine.strides, mine.offset)
 
     def backward(gradient: Tensor) -> tuple[Tensor]:
+        if theirs.is_broadcast:
+            # Its elements share memory, so a place in memory does not say which of them the view took.
+            raise RuntimeError("backward: take views of a broadcast tensor after it requires a gradient, not before")
         spread = filled((extent,), 0, gradient.dtype)
         overwrite(look(spread, distinct), sum_to_shape(gradient, sizes))
         return (look(spread, theirs),)

@@ -6,6 +6,7 @@ from numpy import inf, nan
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
+from tests.runtime.scripts import run
 from tests.support import gpu_kernels
 from wgtensor.stream import stream
 
@@ -163,6 +164,20 @@ def test_the_sum_of_40_tensors():
 
 def test_close_scalars_do_not_share_a_cached_kernel():
     assert [wg.minimum(wg.tensor(2e6), each).item() for each in (1000015.0, 1000025.0)] == [1000015, 1000025]
+
+
+@pytest.mark.parametrize("vector_bits", ["128", "512"])
+def test_no_subgroup_size_is_assumed(vector_bits):
+    if "llvmpipe" not in wg.current_device().name or not stream.caps.subgroups:
+        pytest.skip("only lavapipe's subgroup size can be set")
+    code = """
+        import wgtensor.nn.functional as F
+        with stream.limited(is_cpu=False):
+            x = wg.tensor(np.arange(5000.0) % 2)
+            print(x.sum().item(), x.cumsum()[-1].item(), round(wg.softmax(x).sum().item(), 4))
+            print(round(F.layer_norm(x, (5000,)).max().item(), 3))
+    """
+    assert run(code, LP_NATIVE_VECTOR_WIDTH=vector_bits) == ["2500.0 2500.0 1.0", "1.0"]
 
 
 def test_a_write_in_place_to_a_strided_view():

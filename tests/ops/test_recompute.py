@@ -88,6 +88,15 @@ def test_writes_happen_once_and_the_second_run_sees_the_old_state():
     assert_same_as_plain(program)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, wg.capture])
+def test_state_is_updated_once_a_step(wrap):
+    (x,), total = leaves(3), wg.zeros(3)
+    step = wrap(lambda: wg.checkpoint(lambda h: h * total.__iadd__(1), x).sum().backward())
+    for _ in range(4):
+        step()
+    assert (total.tolist(), x.grad.tolist()) == ([4] * 3, [10] * 3)
+
+
 def test_under_capture():
     def program(call):
         (weight,) = leaves(32)

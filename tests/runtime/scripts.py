@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -17,7 +18,7 @@ each_runtime = pytest.mark.parametrize("runtime", ["wgpu", pytest.param("dawn", 
 
 
 def run(code, status=0, **variables):
-    """The lines that `code` prints. It must exit with `status`, and a hang fails the test."""
+    """The lines that `code` prints. It must exit with `status` and write no errors; a hang fails the test."""
     search_path = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
     process = subprocess.run(
         [sys.executable, "-W", "ignore", "-c", _PRELUDE + textwrap.dedent(code)],
@@ -27,5 +28,5 @@ def run(code, status=0, **variables):
         timeout=120,
     )
     assert process.returncode == status, process.stderr
-    assert "Traceback" not in process.stderr
+    assert not re.search("Traceback|panicked|XDG_RUNTIME_DIR", process.stderr), process.stderr
     return process.stdout.splitlines()

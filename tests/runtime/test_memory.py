@@ -6,6 +6,7 @@ import pytest
 
 import wgtensor as wg
 from tests.runtime.scripts import run
+from wgtensor.runtime import transfers
 from wgtensor.runtime.pool import Pool, size_class
 from wgtensor.stream import stream
 
@@ -106,6 +107,13 @@ def test_a_buffer_that_the_real_driver_refuses_is_a_memory_error():
     assert (wg.ones(1) + 1).item() == 2
 
 
+def test_uploads_with_no_work_between_them_do_not_pile_up_in_the_driver(monkeypatch):
+    monkeypatch.setattr(transfers, "_MAX_STAGED_BYTES", MIB)
+    for _ in range(20):
+        wg.tensor(np.ones(FLOATS // 4, "f4"))
+        assert stream.device.staged_bytes <= MIB
+
+
 def test_shapes_that_never_return_do_not_fill_the_cache():
     pool = Pool()
     for megabytes in range(1, 400):
@@ -119,6 +127,8 @@ def test_memory_is_flat_over_ten_thousand_steps(wrap):
     lines = run(f"""
         import gc
         gc.disable()
+        # A small cache is full by the first measurement.
+        wg.runtime.pipelines.MAX_BIND_GROUPS = 256
         weight = wg.zeros(8).requires_grad_()
 
         def step(x):

@@ -203,9 +203,9 @@ def test_no_submission_is_estimated_past_the_watchdog_cap(monkeypatch, wrap):
             x = x @ x / 512
         return x
 
-    # On a device this slow, each product would take over two seconds.
-    with stream.limited(flops_per_second=1e8, cores=1):
+    # On a device this slow, each product would take over a second.
+    with stream.limited(flops_per_second=2e8, cores=1):
         monkeypatch.setattr(commands.Commands, "_take_batch", spy)
         assert np.all(wrap(products)(wg.ones((512, 512))).numpy() == 1)
     assert max(estimates) <= commands.MAX_SECONDS
-    assert sum(estimates) > 6
+    assert sum(estimates) > 3

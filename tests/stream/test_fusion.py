@@ -143,13 +143,18 @@ def test_random_programs_give_the_same_fused_unfused_and_replayed(kernels, progr
             slots[target] = move(xp, slots[first], slots[second])
         return slots
 
-    def results(xp, function):
-        inputs = [xp.asarray(each) for each in np.arange(64, dtype="f4").reshape(4, 4, 4) % 5]
-        return np.stack([np.asarray(each) for each in (*function(xp, *inputs), *inputs)])
+    def results(xp, wrap=lambda function: function):
+        a, b, c, d = inputs = [xp.asarray(each) for each in np.arange(64, dtype="f4").reshape(4, 4, 4) % 5]
+        step, seen = wrap(lambda first, second: run(xp, first, second, c, d)), []
+        for _ in range(3):
+            seen += [each.copy() for each in (*step(a, b), *inputs)]
+            for each in inputs:
+                each %= 7
+        return np.stack([np.asarray(each) for each in seen])
 
-    expected = results(np, run)
+    expected = results(np)
     with kernels():
-        np.testing.assert_array_equal(results(wg, run), expected)
-        np.testing.assert_array_equal(results(wg, wg.capture(run)), expected)
+        np.testing.assert_array_equal(results(wg), expected)
+        np.testing.assert_array_equal(results(wg, wg.capture), expected)
         with unfused():
-            np.testing.assert_array_equal(results(wg, run), expected)
+            np.testing.assert_array_equal(results(wg), expected)

@@ -92,7 +92,8 @@ class UserKernel:
 
     def _scalar(self, name: str, value: Any) -> int | float:
         dtype = self._params[name]
-        if not isinstance(value, numbers.Real if dtype.kind == "f" else numbers.Integral):
+        expected: type = numbers.Real if dtype.kind == "f" else numbers.Integral
+        if not isinstance(value, expected):
             raise TypeError(f"{self.name}: {name} must be a number of type {dtype}, not {type(value).__name__}")
         if dtype.kind == "f":
             return float(value)

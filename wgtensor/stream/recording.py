@@ -146,7 +146,8 @@ class Recorder:
                 value.buffer = None
             else:
                 writes, storage.version = storage.version - outsider.version, outsider.version
-                before, after = number(outsider.slot), number(value.buffer) if writes else None
+                is_written = writes or value.buffer is not outsider.slot
+                before, after = number(outsider.slot), number(value.buffer) if is_written else None
             ports.append(Port(before, after, writes, value.size, value.dtype, value.capacity))
         uses = [tuple(slots.setdefault(each, len(slots)) for each in dispatch.buffers) for dispatch in dispatches]
         return Recording(dispatches, uses, [buffer.size for buffer in slots], ports, reports_faults, planner.dispatches)

@@ -16,9 +16,12 @@
 {% set fragments = {"a": t.lane_rows // edge, "b": t.lane_columns // edge} %}
 {% set result_pitch = t.lane_columns // 4 + 1 %}
 {{ matrix.enable(units) }}
+{% block operands %}
+{% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 8) }}
 {{ operands.strided("b", b_mode, 8) }}
 {{ operands.dense_output(vector_output) }}
+{% endblock %}
 {{ operands.tiles(t.rows, t.columns) }}
 
 // Each line of a tile has one vector of padding against bank conflicts. The results leave through here too.

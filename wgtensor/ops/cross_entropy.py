@@ -63,7 +63,7 @@ def cross_entropy(
     weight = None if weight is None else as_float(weight, name)
     if weight is not None and weight.shape != (classes,):
         raise ValueError(f"{name}: the weight has shape {weight.shape}, but there are {classes} classes")
-    targets = _checked_targets(name, target, classes, ignore_index)
+    targets = checked_targets(name, target, classes, ignore_index)
     is_soft = targets.dtype.kind == "f" and targets.shape == logits.shape
     if logits.ndim > 2:
         logits, targets = permute_dims(logits, order), permute_dims(targets, order) if is_soft else targets
@@ -73,7 +73,7 @@ def cross_entropy(
         shares = targets * (1 - label_smoothing) + label_smoothing / classes
         losses, count = _expected_surprise(logits, shares, weight), float(math.prod(logits.shape[:-1]))
     else:
-        _check_labels(name, targets, logits.shape[:-1], "; for (B, T, classes) logits, reshape to (B * T, classes)")
+        check_labels(name, targets, logits.shape[:-1], "; for (B, T, classes) logits, reshape to (B * T, classes)")
         losses, counted = _label_losses(logits, targets, ignore_index), _counted(targets, ignore_index)
         shares = counted
         if weight is not None:
@@ -90,7 +90,7 @@ def cross_entropy(
     return losses.astype(dtype, copy=False)
 
 
-def _checked_targets(name: str, target: ArrayLike, classes: int, ignore_index: int) -> Tensor:
+def checked_targets(name: str, target: ArrayLike, classes: int, ignore_index: int) -> Tensor:
     """Targets from the host are checked at once. The kernel checks the rest."""
     dtypes.scalar_bits(operator.index(ignore_index), dtypes.int32, name)
     if isinstance(target, np.ndarray | int) or (isinstance(target, list | tuple) and len(target)):
@@ -98,11 +98,11 @@ def _checked_targets(name: str, target: ArrayLike, classes: int, ignore_index: i
         if target.dtype.kind in "iu":
             bad = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
             if bad.size:
-                raise IndexError(_fault(name).message.format(value=bad[0], limit=classes))
+                raise IndexError(target_fault(name).message.format(value=bad[0], limit=classes))
     return as_tensor(target, name)
 
 
-def _check_labels(name: str, targets: Tensor, shape: layout.Shape, advice: str = "") -> None:
+def check_labels(name: str, targets: Tensor, shape: layout.Shape, advice: str = "") -> None:
     if targets.dtype.kind not in "iu":
         raise TypeError(f"{name}: class targets must be integers, not {targets.dtype}")
     if targets.shape != shape:
@@ -110,7 +110,7 @@ def _check_labels(name: str, targets: Tensor, shape: layout.Shape, advice: str =
         raise ValueError(f"{name}: the targets must have shape {shape}, not {targets.shape}{advice}")
 
 
-def _fault(name: str) -> Fault:
+def target_fault(name: str) -> Fault:
     return Fault(IndexError, f"{name}: target {{value}} is out of range for {{limit}} classes")
 
 
@@ -138,7 +138,7 @@ def _label_losses(logits: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
         reads={"logits": source, "targets": labels},
         writes={"losses": losses, "statistics": statistics},
         params=launch.params | {"classes": classes, "ignore_index": ignore_index},
-        fault=_fault(name),
+        fault=target_fault(name),
     )
 
     def backward(gradient: Tensor, logits: Tensor, labels: Tensor, statistics: Tensor) -> tuple[Tensor]:
@@ -176,8 +176,8 @@ def linear_cross_entropy(input: ArrayLike, weight: ArrayLike, target: ArrayLike,
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1] or not weight.shape[0]:
         raise ValueError(f"{name}: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     classes = weight.shape[0]
-    targets = _checked_targets(name, target, classes, ignore_index)
-    _check_labels(name, targets, x.shape[:-1])
+    targets = checked_targets(name, target, classes, ignore_index)
+    check_labels(name, targets, x.shape[:-1])
     if not x.size or classes > 4 * MAX_ROW_WIDTH:
         logits = linear(x, weight).reshape(targets.size, classes)
         return cross_entropy(logits, targets.reshape(-1), ignore_index=ignore_index)
@@ -246,7 +246,7 @@ class _Chunks:
             updates={"logits": logits} if in_place else {},
             writes=writes,
             params=launch.params | {"classes": classes, "ignore_index": ignore_index, "boost": self._boost},
-            fault=_fault(name),
+            fault=target_fault(name),
         )
         slopes = slopes[:, :classes]
         if self.row_slopes is not None:

@@ -11,7 +11,7 @@ from wgtensor.autograd.graph import record
 from wgtensor.autograd.modes import autocast_mode
 from wgtensor.dtypes import DType, float32
 from wgtensor.ops.core import ArrayLike, as_float, as_tensor, blank, compute, dense, download, filled, look
-from wgtensor.ops.cross_entropy import _check_labels, _checked_targets, _fault
+from wgtensor.ops.cross_entropy import check_labels, checked_targets, target_fault
 from wgtensor.ops.formula import Formula
 from wgtensor.ops.views import broadcast_to
 from wgtensor.stream import kernel, stream
@@ -176,7 +176,7 @@ def _pick(name: str, scores: Tensor, labels: Tensor, axis: int, ignored: int | N
         reads={"scores": scores, "labels": dense(labels)},
         writes={"out": out},
         params={**params, "scores": scores._layout, "ignores": int(ignored is not None), "ignored": ignored or 0},
-        fault=_fault(name),
+        fault=target_fault(name),
     )
 
     def backward(gradient: Tensor, labels: Tensor) -> tuple[Tensor]:
@@ -190,8 +190,8 @@ def _pick(name: str, scores: Tensor, labels: Tensor, axis: int, ignored: int | N
 def _labels(name: str, target: ArrayLike, scores: Tensor, axis: int, ignored: int | None = None) -> Tensor:
     if not scores.ndim or not scores.shape[axis]:
         raise ValueError(f"{name}: an input of shape {scores.shape} has no classes")
-    labels = _checked_targets(name, target, scores.shape[axis], 0 if ignored is None else ignored)
-    _check_labels(name, labels, (*scores.shape[:axis], *scores.shape[axis + 1 :]))
+    labels = checked_targets(name, target, scores.shape[axis], 0 if ignored is None else ignored)
+    check_labels(name, labels, (*scores.shape[:axis], *scores.shape[axis + 1 :]))
     return labels
 
 
@@ -237,7 +237,7 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     [[0, 0, 1], [1, 0, 0]]
     """
     labels = as_tensor(tensor, "one_hot")
-    _check_labels("one_hot", labels, labels.shape)
+    check_labels("one_hot", labels, labels.shape)
     if num_classes == -1 and labels.size:
         num_classes = max(int(download(labels.max())), 0) + 1
     if num_classes < 1:

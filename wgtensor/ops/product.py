@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MAX_SERIAL_K = 4096
 _MAX_VECTOR_ROWS = 8
 # Below this many multiplications, compiling a tiled kernel costs a software adapter more than it saves.
-_CPU_TILED_FROM = 1 << 22
+_CPU_TILED_FROM = 1 << 19
 
 
 class _Operand(NamedTuple):

@@ -37,6 +37,7 @@ from wgtensor.ops.softmax import *
 from wgtensor.ops.sorting import *
 from wgtensor.ops.statistics import *
 from wgtensor.ops.trigonometry import *
+from wgtensor.ops.tuning import *
 from wgtensor.ops.views import *
 from wgtensor.stream.queue import SoftwareAdapterWarning
 
@@ -84,6 +85,7 @@ __all__ += ops.softmax.__all__
 __all__ += ops.sorting.__all__
 __all__ += ops.statistics.__all__
 __all__ += ops.trigonometry.__all__
+__all__ += ops.tuning.__all__
 __all__ += ops.views.__all__
 
 __array_api_version__ = ops.interop.ARRAY_API_VERSIONS[-1]

@@ -3,7 +3,9 @@
 from wgtensor.nn import functional, init, utils
 from wgtensor.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from wgtensor.nn.attention import MultiheadAttention, RotaryEmbedding
+from wgtensor.nn.batch_norm import BatchNorm1d, BatchNorm2d
 from wgtensor.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from wgtensor.nn.convolution import Conv1d, Conv2d
 from wgtensor.nn.layers import Dropout, Embedding, Flatten, Identity, LayerNorm, Linear, RMSNorm
 from wgtensor.nn.losses import (
     BCELoss,
@@ -18,13 +20,22 @@ from wgtensor.nn.losses import (
 )
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
+from wgtensor.nn.pooling import AdaptiveAvgPool1d, AdaptiveAvgPool2d, AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from wgtensor.nn.transformer import TransformerEncoderLayer
 
 __all__ = [
     "ELU",
     "GELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "Conv1d",
+    "Conv2d",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
@@ -38,6 +49,8 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MSELoss",
+    "MaxPool1d",
+    "MaxPool2d",
     "Module",
     "ModuleDict",
     "ModuleList",

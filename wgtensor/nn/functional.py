@@ -2,6 +2,8 @@
 
 from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
 from wgtensor.ops.attention import packed_self_attention, scaled_dot_product_attention
+from wgtensor.ops.batch_norm import batch_norm
+from wgtensor.ops.convolution import conv1d, conv2d
 from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
 from wgtensor.ops.dropout import dropout
 from wgtensor.ops.embedding import embedding
@@ -19,12 +21,27 @@ from wgtensor.ops.losses import (
 )
 from wgtensor.ops.matmul import linear
 from wgtensor.ops.normalization import layer_norm, rms_norm
+from wgtensor.ops.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
 from wgtensor.ops.rotary import rotary_embedding
 from wgtensor.ops.softmax import log_softmax, softmax
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
     "cross_entropy",
     "dropout",
     "elu",
@@ -39,6 +56,8 @@ __all__ = [
     "linear_cross_entropy",
     "log_loss",
     "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
     "mse_loss",
     "nll_loss",
     "one_hot",

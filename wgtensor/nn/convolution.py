@@ -1,0 +1,99 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+from wgtensor import layout
+from wgtensor._tensor import Tensor
+from wgtensor.nn import init
+from wgtensor.nn.module import Module
+from wgtensor.nn.parameter import Parameter
+from wgtensor.ops.convolution import conv1d, conv2d, padding_pairs
+from wgtensor.ops.core import ArrayLike, as_tensor
+from wgtensor.ops.creation import zeros
+from wgtensor.ops.repetition import pad
+from wgtensor.ops.windows import PerAxis, check_rank, per_axis
+
+# PyTorch's names for NumPy's modes.
+_PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class _Conv(Module):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Tensor]]
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+    ) -> None:
+        super().__init__()
+        name, rank = type(self).__name__, self._rank
+        self.in_channels, self.out_channels = layout.as_shape((in_channels, out_channels), name)
+        self.groups = layout.as_integer(groups, name, "groups")
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: groups={groups} must be positive and divide in_channels={in_channels} and "
+                f"out_channels={out_channels}"
+            )
+        if padding_mode not in _PAD_MODES:
+            raise ValueError(f"{name}: padding_mode must be one of {', '.join(_PAD_MODES)}, not {padding_mode!r}")
+        self.kernel_size = per_axis(kernel_size, rank, name, "kernel_size")
+        self.stride, self.dilation = per_axis(stride, rank, name, "stride"), per_axis(dilation, rank, name, "dilation")
+        pairs = padding_pairs(padding, self.kernel_size, self.stride, self.dilation, name)
+        self.padding = padding if isinstance(padding, str) else tuple(before for before, _ in pairs)
+        self.padding_mode = padding_mode
+        self.weight = Parameter(zeros((out_channels, in_channels // groups, *self.kernel_size)))
+        self.register_parameter("bias", Parameter(zeros(out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and bias uniformly from ±1/√n, where each output has n weights."""
+        bound = 1 / math.sqrt(max(math.prod(self.weight.shape[1:]), 1))
+        for parameter in self.parameters(recurse=False):
+            init.uniform_(parameter, -bound, bound)
+
+    def forward(self, x: ArrayLike) -> Tensor:
+        name, padding = type(self).__name__, self.padding
+        if self.padding_mode != "zeros":
+            x = as_tensor(x, name)
+            check_rank(x.shape, self._rank, name)
+            pairs = padding_pairs(padding, self.kernel_size, self.stride, self.dilation, name)
+            x, padding = pad(x, [(0, 0)] * (x.ndim - self._rank) + pairs, _PAD_MODES[self.padding_mode]), "valid"
+        return type(self)._function(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+    def extra_repr(self) -> str:
+        settings = {"kernel_size": self.kernel_size, "stride": self.stride}
+        defaults = {"padding": (0,) * self._rank, "dilation": (1,) * self._rank, "groups": 1, "padding_mode": "zeros"}
+        settings |= {key: getattr(self, key) for key, default in defaults.items() if getattr(self, key) != default}
+        shown = ", ".join(f"{key}={value}" for key, value in settings.items())
+        return f"{self.in_channels}, {self.out_channels}, {shown}{', bias=False' if self.bias is None else ''}"
+
+
+class Conv1d(_Conv):
+    """As `Conv2d`, for (batch, channels, length)."""
+
+    _rank, _function = 1, conv1d
+
+
+class Conv2d(_Conv):
+    """`F.conv2d` with a weight of shape (out_channels, in_channels / groups, *kernel_size).
+
+    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+
+    >>> nn.Conv2d(3, 8, 3, padding="same")(wg.ones((2, 3, 5, 5))).shape
+    (2, 8, 5, 5)
+    """
+
+    _rank, _function = 2, conv2d

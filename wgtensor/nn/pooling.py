@@ -1,0 +1,119 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from wgtensor.nn.module import Module
+from wgtensor.ops import pooling
+from wgtensor.ops.core import ArrayLike
+from wgtensor.ops.windows import PerAxis
+
+
+class _Pool(Module):
+    """Calls its function with settings that it keeps as attributes of the same names."""
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        if "stride" in settings and settings["stride"] is None:
+            settings["stride"] = settings["kernel_size"]
+        self._setting_names = tuple(settings)
+        vars(self).update(settings)
+
+    def forward(self, x: ArrayLike) -> Any:
+        return type(self)._function(x, **{name: getattr(self, name) for name in self._setting_names})
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._setting_names)
+
+
+class _MaxPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            return_indices=return_indices,
+            ceil_mode=ceil_mode,
+        )
+
+
+class MaxPool1d(_MaxPool):
+    """`F.max_pool1d` as a layer."""
+
+    _function = pooling.max_pool1d
+
+
+class MaxPool2d(_MaxPool):
+    """`F.max_pool2d` as a layer.
+
+    >>> nn.MaxPool2d(2)(wg.ones((1, 3, 8, 6))).shape
+    (1, 3, 4, 3)
+    """
+
+    _function = pooling.max_pool2d
+
+
+class AvgPool1d(_Pool):
+    """`F.avg_pool1d` as a layer."""
+
+    _function = pooling.avg_pool1d
+
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        window = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+        super().__init__(**window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+
+
+class AvgPool2d(_Pool):
+    """`F.avg_pool2d` as a layer."""
+
+    _function = pooling.avg_pool2d
+
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        window = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+        super().__init__(**window, count_include_pad=count_include_pad, divisor_override=divisor_override)
+
+
+class AdaptiveAvgPool1d(_Pool):
+    """`F.adaptive_avg_pool1d` as a layer."""
+
+    _function = pooling.adaptive_avg_pool1d
+
+    def __init__(self, output_size: PerAxis) -> None:
+        super().__init__(output_size=output_size)
+
+
+class AdaptiveAvgPool2d(_Pool):
+    """`F.adaptive_avg_pool2d` as a layer."""
+
+    _function = pooling.adaptive_avg_pool2d
+
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
+        super().__init__(output_size=output_size)

@@ -1,0 +1,8 @@
+{# A convolution as a matrix product: any of the tiled kernels, reading windows of an image where they lie. #}
+{% extends "matmul/" ~ t.family ~ ".wgsl" %}
+{% block operands %}
+{% import "conv/walks.wgsl" as walks %}
+{{ walks.operand("a", width, 1, is_short, is_straight) }}
+{{ walks.operand("b", width if b_mode == "side4" else 1, width if b_mode == "k4" else 1, is_short) }}
+{{ walks.image_output(vector_output) }}
+{% endblock %}

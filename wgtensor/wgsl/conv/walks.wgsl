@@ -1,0 +1,54 @@
+{# The operands of a convolution, as `ops/window_product.py` describes them. An element's place is a term of
+   its side plus a term of k. Images are padded beforehand, so no load tests a bound. #}
+
+{# Each term walks three nested axes: it takes a step for each index, and a jump wherever an axis wraps. #}
+{% macro walk(name, is_short) %}
+fn {{ name }}_walk(i: u32) -> u32 {
+{% if is_short %}
+    // Exact for short walks, at a fraction of the cost of integer division.
+    let middle = f32(i) + 0.5;
+    let lines = u32(middle * params.{{ name }}_per_line);
+    let planes = u32(middle * params.{{ name }}_per_plane);
+{% else %}
+    let lines = i / params.{{ name }}_line;
+    let planes = i / params.{{ name }}_plane;
+{% endif %}
+    return i * params.{{ name }}_step + lines * params.{{ name }}_line_jump + planes * params.{{ name }}_plane_jump;
+}
+{% endmacro %}
+
+{# Loads are `side_width` or `k_width` elements wide. With `is_straight`, k needs no jumps. #}
+{% macro operand(name, side_width, k_width, is_short, is_straight=false) %}
+{{ walk(name ~ "_side", is_short) }}
+{{ walk(name ~ "_k", is_short) if not is_straight }}
+fn {{ name }}_origin(group: u32, side: u32) -> u32 {
+    let inside = min(side, params.{{ "m" if name == "a" else "n" }} - 1u);
+    return params.{{ name }}_start + group * params.{{ name }}_group_stride + {{ name }}_side_walk(inside / {{ side_width }}u);
+}
+
+fn {{ name }}_load(origin: u32, k: u32) -> {{ name }}_t {
+    return {{ name }}_get(origin + {{ "k * params.%s_k_step" % name if is_straight else "%s_k_walk(k / %du)" % (name, k_width) }});
+}
+{% endmacro %}
+
+{# The output is (splits, images, groups, m, pixels), and a column counts over images and pixels. #}
+{% macro image_output(is_vector) %}
+fn output_place(plane: u32, row: u32, column: u32) -> u32 {
+    let image = plane / params.batch * params.images + column / params.pixels;
+    return ((image * params.batch + plane % params.batch) * params.m + row) * params.pixels + column % params.pixels;
+}
+
+fn emit(plane: u32, row: u32, column: u32, value: vec4f) {
+{% if is_vector %}
+    if row < params.m && column < params.n {
+        out_set(output_place(plane, row, column) / 4u, value);
+    }
+{% else %}
+    for (var i = 0u; i < 4u; i++) {
+        if row < params.m && column + i < params.n {
+            out_set(output_place(plane, row, column + i), value[i]);
+        }
+    }
+{% endif %}
+}
+{% endmacro %}

@@ -40,6 +40,14 @@ def test_a_graph_runs_again_only_if_retained():
     assert (x.grad.item(), other.grad) == (12, None)
 
 
+def test_a_view_of_a_leaf_serves_any_number_of_passes():
+    x = leaf(1, 2)
+    view = x[::-1][:1]
+    for _ in range(2):
+        (view * 2).backward()
+    assert x.grad.tolist() == [0, 4]
+
+
 def test_a_saved_tensor_changed_through_a_view_raises():
     x, factor = leaf(1, 2), wg.ones(2)
     y = (x * factor).sum()

@@ -115,7 +115,7 @@ def test_uploads_with_no_work_between_them_do_not_pile_up_in_the_driver(monkeypa
 
 
 def test_shapes_that_never_return_do_not_fill_the_cache():
-    pool = Pool()
+    pool = Pool(lambda size: None, lambda buffers: None, None)
     for megabytes in range(1, 400):
         pool.give_back(pool.take(size_class(megabytes * MIB)))
     assert pool.peak_reserved < 3 * 400 * MIB

@@ -47,6 +47,15 @@ def test_buffers_return_after_their_last_reader(wrap):
     assert np.all(result.numpy() == 31)
 
 
+def test_a_recording_lends_a_large_dead_buffer_to_a_smaller_result():
+    start = wg.ones((1024, 512))
+    step = wg.capture(lambda: ((start.T + 1).T[:600] + 1).T + 1)
+    count, result = extra_buffers(step)
+    assert count * NBYTES < 4 * 512 * (1024 + 600 + 100)
+    assert np.all(result.numpy() == 4)
+    assert np.all(wg.capture(lambda x: x.__iadd__(1))(result).numpy() == 5)
+
+
 def test_fused_intermediates_take_no_memory():
     x = wg.ones(SHAPE)
     assert extra_buffers(lambda: ((x + 1) * (x - 1) + x).sum())[0] == 0

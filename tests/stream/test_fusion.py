@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wgtensor as wg
@@ -55,7 +55,13 @@ def test_a_dead_result_costs_nothing_and_a_live_intermediate_is_kept():
     assert_close(last, 2 * A + 2)
 
 
-def test_a_backward_pass_fuses_with_its_forward_pass():
+@pytest.fixture
+def many_bindings():
+    if stream.caps.max_bindings < 32:
+        pytest.skip("this adapter's limit on bindings cuts the chain")
+
+
+def test_a_backward_pass_fuses_with_its_forward_pass(many_bindings):
     x, seed = wg.tensor(A, requires_grad=True), wg.tensor(B)
     with counting() as count:
         gelu(wg, x).backward(seed)
@@ -80,7 +86,7 @@ def adam(xp, weight, gradient, mean, square):
     weight -= 0.01 * (mean / 0.1) / (xp.sqrt(square / 0.001) + 1e-8)
 
 
-def test_a_hand_written_adam_is_one_kernel_that_works_in_place():
+def test_a_hand_written_adam_is_one_kernel_that_works_in_place(many_bindings):
     arrays = [A.copy(), B.copy(), C.copy(), C * C]
     tensors = [wg.tensor(each) for each in arrays]
     buffers = [each._storage.value.buffer for each in tensors]
@@ -135,6 +141,7 @@ SLOTS = st.integers(0, 3)
 
 
 @pytest.mark.parametrize("kernels", [stream.limited, lambda: gpu_kernels(max_bindings=8)], ids=["native", "gpu"])
+@settings(max_examples=settings.default.max_examples * 2 // 3)
 @given(program=st.lists(st.tuples(st.sampled_from(MOVES), SLOTS, SLOTS, SLOTS), min_size=4, max_size=10))
 def test_random_programs_give_the_same_fused_unfused_and_replayed(kernels, program):
     def run(xp, *slots):

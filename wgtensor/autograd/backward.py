@@ -173,7 +173,7 @@ def run_backward(
                         children[parent] -= 1
                         if not children[parent]:
                             heapq.heappush(ready, (parent.leaf is None, -parent.order, parent))
-                if not retain_graph and node.leaf is None:
+                if not retain_graph and node.leaf is None and not node.is_lasting:
                     node.backward, node.keeper, node.saved, node.parents = None, None, (), ()
     finally:
         running_node.reset(token)

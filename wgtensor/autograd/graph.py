@@ -44,7 +44,20 @@ locator: ContextVar[Callable[[], Any] | None] = ContextVar("locator", default=No
 class Node:
     """How one tensor's gradient reaches its inputs. It never refers to that tensor, so there is no cycle."""
 
-    __slots__ = ("backward", "dtype", "hooks", "keeper", "leaf", "name", "order", "origin", "parents", "saved", "shape")
+    __slots__ = (
+        "backward",
+        "dtype",
+        "hooks",
+        "is_lasting",
+        "keeper",
+        "leaf",
+        "name",
+        "order",
+        "origin",
+        "parents",
+        "saved",
+        "shape",
+    )
 
     def __init__(
         self, name: str, shape: Shape, dtype: DType, parents: Sequence[Node | None], backward: Backward | None
@@ -57,6 +70,8 @@ class Node:
         self.backward = backward
         self.saved: Saved = ()
         self.keeper: Keeper | None = None
+        #: A view of a leaf holds no memory, so backward does not free its node.
+        self.is_lasting = False
         self.hooks: dict[object, Hook] | None = None
         self.leaf: weakref.ref[Tensor] | None = None
         self.order = _next_order()

@@ -30,6 +30,8 @@ def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
     """`x`'s storage through another layout. Writes through either tensor show in both, and in the graph."""
     out = record(name, look(x, through), (x,), backward)
     base = x if x._base is None else x._base
+    if out._node is not None:
+        out._node.is_lasting = base.is_leaf
     # Under no_grad, a view of a tensor with history is cut off from it, as by `detach`.
     if out._node is not None or base._node is None:
         out._base, out._base_node = base, base._node
@@ -90,6 +92,7 @@ def follow_base(x: Tensor) -> None:
         return (look(spread, theirs),)
 
     x._node = Node("view", x.shape, x.dtype, (base._node,), backward)
+    x._node.is_lasting = base.is_leaf
 
 
 def check_writable(target: Tensor, op: str) -> None:

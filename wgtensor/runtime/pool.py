@@ -11,6 +11,7 @@ from wgtensor.errors import format_bytes
 
 _SMALLEST = 256
 _ALWAYS_CACHED = 256 << 20
+_SHARED_FROM = 1 << 20
 
 
 def size_class(nbytes: int) -> int:
@@ -36,13 +37,11 @@ class _Loan(weakref.ref[Any]):
 
 
 class Pool:
-    """With no `create`, the buffers are only names: that is how a recording plans its memory."""
-
     def __init__(
         self,
-        create: Callable[[int], Any] = lambda size: None,
-        destroy: Callable[[list[Buffer]], None] = lambda buffers: None,
-        budget: int | None = None,
+        create: Callable[[int], Any],
+        destroy: Callable[[list[Buffer]], None],
+        budget: int | None,
     ) -> None:
         self.budget = budget
         self.allocated = self.reserved = self.peak_allocated = self.peak_reserved = 0
@@ -132,3 +131,22 @@ class Pool:
         self.reserved += size
         self.peak_reserved = max(self.peak_reserved, self.reserved)
         return buffer
+
+
+class SlotPool(Pool):
+    """Buffers that are only names, on which a recording plans its memory.
+
+    It also lends a larger buffer than was asked for, so that gradients take the place of activations. The real
+    pool does not, because what borrows from it may stay for good.
+    """
+
+    def __init__(self, binding_bytes: int) -> None:
+        super().__init__(lambda size: None, lambda buffers: None, None)
+        self._binding_bytes = binding_bytes
+
+    def take(self, size: int) -> Buffer:
+        self.collect()
+        if size >= _SHARED_FROM:
+            most = min(3 * size, self._binding_bytes)
+            size = min((each for each, free in self._free.items() if free and size <= each <= most), default=size)
+        return super().take(size)

@@ -16,7 +16,7 @@ from wgtensor.errors import format_bytes
 from wgtensor.layout import dense
 from wgtensor.runtime.commands import Dispatch
 from wgtensor.runtime.interrupts import DeferredInterrupt
-from wgtensor.runtime.pool import Buffer, Pool
+from wgtensor.runtime.pool import Buffer, Pool, SlotPool
 from wgtensor.stream.instructions import Instruction, Launch, expression
 from wgtensor.stream.planner import Planner
 from wgtensor.stream.queue import stream
@@ -60,7 +60,7 @@ class Recorder:
         self.guards: list[tuple[Callable[[], object], object]] = []
         #: Keeps alive what only the recording refers to, such as uploaded constants.
         self.constants: list[object] = []
-        self._pool = Pool()
+        self._pool = SlotPool(stream.caps.binding_bytes)
         #: Held until planning: one that is overwritten unread would free its slot for another outsider.
         self._first_values: list[Value] = []
         self._start = next_serial()

@@ -3,6 +3,7 @@ import wgtensor as wg
 RECORDS = []
 NOT_OPS = [
     wg.autocast,
+    wg.autotune,
     wg.capture,
     wg.current_device,
     wg.devices,

@@ -8,6 +8,7 @@ import pytest
 import wgtensor as wg
 import wgtensor.nn.functional as F
 from wgtensor.autograd.graph import Node
+from wgtensor.stream import stream
 
 
 def leaf(*values):
@@ -155,14 +156,18 @@ def test_a_graph_100_000_ops_deep_runs_backward_and_is_freed():
 
 
 def test_the_work_of_a_deep_graph_is_linear_in_its_length():
+    counted = ("wgtensor.autograd", "wgtensor.ops", "wgtensor.stream")
+
     def calls(depth):
         events = []
-        sys.setprofile(lambda *event: events.append(None))
+        stream.flush()
+        # The runtime's calls depend on how long it waits for the device.
+        sys.setprofile(lambda frame, *_: events.append(frame.f_globals.get("__name__", "").startswith(counted)))
         try:
             chain(leaf(0), depth).backward()
+            stream.flush()
         finally:
             sys.setprofile(None)
-        return len(events)
+        return sum(events)
 
-    calls(3000)
     assert calls(3000) < 11 * calls(300)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from wgtensor.errors import DeviceError
-from wgtensor.runtime import backend
+from wgtensor.runtime import backend, launcher
 from wgtensor.runtime.capabilities import MatrixUnits
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "Unknown": "unknown", "CPU": "software"}
@@ -100,7 +100,9 @@ def _pick(adapters: tuple[Adapter, ...], wanted: int | str | None) -> Adapter:
     if not adapters:
         raise DeviceError(_NO_ADAPTER)
     if wanted is None:
-        return adapters[0]
+        # The ranks of an MPI job on one host take the best adapters in turn.
+        best = [each for each in adapters if (each.kind, each.backend) == (adapters[0].kind, adapters[0].backend)]
+        return best[launcher.local_rank() % len(best)]
     text = str(wanted).strip().lower()
     for adapter in adapters:
         if text == str(adapter.index) or (not text.isdigit() and text in str(adapter).lower()):

@@ -38,7 +38,8 @@ def _is_users(module_name: object) -> bool:
     package = str(module_name).partition(".")[0]
     if package == "wgtensor" or package in sys.stdlib_module_names:
         return False
-    return "site-packages" not in (getattr(sys.modules.get(package), "__file__", None) or "")
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return "site-packages" not in path and "dist-packages" not in path
 
 
 def _contents(array: np.ndarray) -> bytes:
@@ -94,6 +95,7 @@ class Surroundings:
         for module in (random, np.random) if "random" in self._loaded else ():
             self._random.append(Watch(module.__name__, partial(_random_state, module), _random_state(module)))
         self._seen.clear()
+        self._queue.clear()
 
     def _explore(self) -> None:
         while self._queue and len(self._watches) < _MAX_WATCHES:

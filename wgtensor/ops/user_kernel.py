@@ -92,8 +92,7 @@ class UserKernel:
 
     def _scalar(self, name: str, value: Any) -> int | float:
         dtype = self._params[name]
-        expected: type = numbers.Real if dtype.kind == "f" else numbers.Integral
-        if not isinstance(value, expected):
+        if not issubclass(type(value), numbers.Real if dtype.kind == "f" else numbers.Integral):
             raise TypeError(f"{self.name}: {name} must be a number of type {dtype}, not {type(value).__name__}")
         if dtype.kind == "f":
             return float(value)

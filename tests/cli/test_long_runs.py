@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,14 +12,14 @@ import pytest
 import wgtensor as wg
 from tests.cli.support import FINE_TUNE, SMALL_RUN, launch
 from tests.training.support import TEXT, losses, read_metrics
-from wgtensor._serialization import TensorFile
+from wgtensor._serialization import TensorFile, atomic_file
 from wgtensor.models import GPT2
 from wgtensor.stream import stream
 from wgtensor.training import loop
 from wgtensor.training.run_folder import RunFolder
 from wgtensor.training.trainer import Trainer
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 STATEFUL = "--dropout 0.1 --warmup 2 --schedule cosine --weight-decay 0.1 --steps 8"
 
 # Dies part of the way through the tensors of its second checkpoint.
@@ -102,19 +104,26 @@ def test_resume_after_being_killed_in_a_save(train, tmp_path):
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
-@posix_only
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 @pytest.mark.parametrize(("step", "message"), [(2, "Nothing was saved"), (5, "checkpoint of step 3 is intact")])
-def test_resume_after_the_disk_fills(cli, train, at_step, tmp_path, step, message):
-    import resource
+def test_resume_after_the_disk_fills(cli, train, at_step, tmp_path, monkeypatch, step, message):
+    @contextmanager
+    def filling_up(path):
+        with atomic_file(path) as file, open("/dev/full", "wb") as full:
+
+            def write(data):
+                if file.tell() > 50_000:
+                    os.dup2(full.fileno(), file.fileno())
+                    file.raw.write(data)
+                file.write(data)
+
+            yield SimpleNamespace(write=write)
 
     train(f"{STATEFUL} --out whole")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    at_step(step, lambda trainer: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1])))
-    try:
+    with monkeypatch.context() as disk:
+        at_step(step, lambda trainer: disk.setattr("wgtensor._serialization.atomic_file", filling_up))
         error = train(f"{STATEFUL} -n 3 --out run", status=1).err
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "checkpoint.safetensors" in error and message in error
+    assert "checkpoint.safetensors: No space left" in error and message in error
     cli("train --out run --resume")
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
@@ -139,6 +148,7 @@ def test_resume_refuses_what_would_make_it_another_run(train, tmp_path):
     train("--steps 3 --out run")
     before = (tmp_path / "run/metrics.jsonl").read_bytes()
     assert "--learning-rate is 0.5 but was" in train("--out run --resume -l 0.5", status=1).err
+    assert "text.txt already exists" in train("--out run --resume -o text.txt", status=1).err
     assert "already taken 3 steps" in train("--out run --resume --steps 2", status=1).err
     (tmp_path / "text.txt").write_bytes(TEXT.replace("Scene 40", "Scene 04").encode())
     assert "text.txt has changed" in train("--out run --resume --steps 4", status=1).err

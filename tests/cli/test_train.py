@@ -22,7 +22,7 @@ STEP_LINE = r"^step +(\d+)/(\d+): train loss (\d+\.\d{6}) \(\d+\.\d{6} ms, \d+ t
 def test_the_demo_needs_no_extra_and_learns(cli, monkeypatch):
     for extra in ("tokenizers", "huggingface_hub", "matplotlib"):
         monkeypatch.setitem(sys.modules, extra, None)
-    out = cli("train --layers 1 --heads 2 --width 16 -b 4 -t 16 --steps 30 -g 8").out
+    out = cli("train --layers 1 --heads 2 --width 16 -b 4 -t 16 --steps 40 -l 0.01 -g 8").out
     before, after = map(float, re.findall(r"^val loss (\S+)$", out, re.MULTILINE))
     assert after < before - 1
     assert "pydoc_data" in out and "generating:\n---\n" in out
@@ -139,6 +139,11 @@ def test_a_built_in_size_needs_no_tokenizer(cli, tmp_path, monkeypatch):
     out = cli("train --model d12 --layers 1 --heads 2 --width 16 -i tokens.bin -j tokens.bin -b 1 -t 16 -g 2").out
     assert "1024 positions, vocabulary 50257" in out
     assert re.search(r"---\n\d+ \d+ \n---", out)
+
+
+def test_a_model_folder_wins_over_a_built_in_name(cli, pretrained, tmp_path):
+    (tmp_path / "base").rename(tmp_path / "tiny")
+    assert "random weights" not in cli("train --model tiny -i tokens.bin -x 1 -s 0").out
 
 
 def test_a_corpus_that_holds_out_less_than_a_batch_still_validates(train, tmp_path):

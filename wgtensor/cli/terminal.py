@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -16,7 +16,6 @@ from tqdm import tqdm
 BROKEN_PIPE_STATUS = 141
 # Control characters but tab and newline, and the marks that reverse the text after them.
 _HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_QUIET_SECONDS = 0.5
 
 
 def harmless(text: str) -> str:
@@ -53,7 +52,6 @@ def discard(stream: TextIO) -> None:
 
 @contextmanager
 def progress(label: str, total: int, unit: str = "B") -> Iterator[Callable[[int], object]]:
-    """A bar on a terminal, once the work has taken a noticeable time."""
-    style: dict[str, Any] = {"unit": unit, "unit_scale": unit == "B", "leave": False, "delay": _QUIET_SECONDS}
-    with tqdm(desc=label, total=total, disable=None, **style) as bar:
+    """A bar that shows only on a terminal, and only while the work lasts."""
+    with tqdm(desc=label, total=total, disable=None, unit=unit, unit_scale=unit == "B", leave=False) as bar:
         yield bar.update

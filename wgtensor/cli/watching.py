@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -27,6 +28,11 @@ class PrintingReporter(Reporter):
         if self._bar is not None:
             with suppress(OSError):
                 self._bar.close()
+
+    def stopping(self) -> None:
+        # Python's buffered streams refuse to be entered twice.
+        with suppress(OSError):
+            os.write(2, b"\nstopping after this step; another Ctrl-C quits at once, without saving\n")
 
     def progress(self, label: str, total: int, unit: str = "B") -> AbstractContextManager[Callable[[int], object]]:
         return terminal.progress(label, total, unit)

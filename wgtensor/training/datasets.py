@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wgtensor.errors import format_bytes
 from wgtensor.training.corpus import Corpus
 from wgtensor.training.files import are_token_files, checksum, find_files
 from wgtensor.training.reporting import Reporter
@@ -71,6 +72,7 @@ def tokenized(corpus: Corpus, tokenizer: Tokenizer, settings: Settings, home: Pa
     key = zlib.crc32(recipe.encode() + b"".join(tokenizer.files().values()), checksum(corpus.files))
     folder = home / f"{TOKENS_FOLDER_PREFIX}{key:08x}"
     if not (folder / "val.bin").exists():
+        reporter.note(f"tokenizing {corpus.name} ({format_bytes(corpus.size)})")
         with reporter.progress("tokenizing", corpus.size) as advance:
             tokenize(corpus, tokenizer, folder, advance)
     val, *train = map(Shard.open, written_files(folder))

@@ -11,18 +11,22 @@ from typing import Any
 import wgtensor as wg
 from wgtensor import distributed, models, nn
 from wgtensor.errors import format_bytes
+from wgtensor.models._hub import CONFIG
 from wgtensor.training.checkpoint import load_checkpoint
 from wgtensor.training.loop import Loop
 from wgtensor.training.output import Output
 from wgtensor.training.planning import Plan, plan_new_run, plan_resumed_run
 from wgtensor.training.reporting import Reporter
 from wgtensor.training.run_folder import RunFolder
-from wgtensor.training.settings import DATA_FIELDS, Settings, is_path
+from wgtensor.training.settings import DATA_FIELDS, SIZES, TINY, Settings, anchored, is_path
 from wgtensor.training.trainer import Trainer
 
 
 def train(given: Mapping[str, Any], out: Path | None, reporter: Reporter, *, resume: bool, overwrite: bool) -> int:
     """Runs with the settings that the user gave by name. Returns the signal that stopped it early, or zero."""
+    # A missing adapter should not wait to be noticed until a corpus has been tokenized.
+    wg.current_device()
+    given = _preferring_folders(given, out)
     with ExitStack() as cleanup:
         plan = tokenizer = folder = None
         if distributed.rank() == 0:
@@ -31,6 +35,8 @@ def train(given: Mapping[str, Any], out: Path | None, reporter: Reporter, *, res
                 folder = RunFolder(out)
                 cleanup.enter_context(folder.locked())
             if resume and folder:
+                if "log_file" in given and anchored(given)["log_file"] != folder.recall().settings.log_file:
+                    _check_log(given["log_file"], overwrite=False)
                 plan, tokenizer = plan_resumed_run(given, folder, distributed.size(), scratch, reporter)
             else:
                 _check_outputs(given, folder, overwrite)
@@ -51,6 +57,18 @@ def train(given: Mapping[str, Any], out: Path | None, reporter: Reporter, *, res
             return Loop(plan, trainer, tokenizer, output, reporter, step).run()
 
 
+def _preferring_folders(given: Mapping[str, Any], out: Path | None) -> Mapping[str, Any]:
+    """A model folder that is called "tiny", say, wins over the built-in model, unless it is the run's own."""
+    folder = Path(given.get("model", ""))
+    if (
+        given.get("model") in (TINY, *SIZES)
+        and (folder / CONFIG).exists()
+        and folder.resolve() != (out and out.resolve())
+    ):
+        return {**given, "model": str(folder.resolve())}
+    return given
+
+
 def _check_outputs(given: Mapping[str, Any], folder: RunFolder | None, overwrite: bool) -> None:
     sources = [path for name in DATA_FIELDS for path in given.get(name, ())]
     if folder is not None:
@@ -58,13 +76,17 @@ def _check_outputs(given: Mapping[str, Any], folder: RunFolder | None, overwrite
         if not overwrite:
             folder.check_unused()
     if "log_file" in given:
-        log = Path(given["log_file"]).expanduser()
-        if log.is_dir():
-            raise IsADirectoryError(f"{log}: -o names a log file, as in llm.c; for a run's folder, use --out")
-        if not log.parent.is_dir():
-            raise FileNotFoundError(f"{log}: the log file's folder does not exist")
-        if log.is_file() and log.stat().st_size and not overwrite:
-            raise FileExistsError(f"{log} already exists. Add --overwrite to replace it, or choose another -o")
+        _check_log(given["log_file"], overwrite)
+
+
+def _check_log(name: str, overwrite: bool) -> None:
+    log = Path(name).expanduser()
+    if log.is_dir():
+        raise IsADirectoryError(f"{log}: -o names a log file, as in llm.c; for a run's folder, use --out")
+    if not log.parent.is_dir():
+        raise FileNotFoundError(f"{log}: the log file's folder does not exist")
+    if log.is_file() and log.stat().st_size and not overwrite:
+        raise FileExistsError(f"{log} already exists. Choose another -o, or add --overwrite to a new run")
 
 
 def _start(plan: Plan) -> tuple[Trainer, int]:

@@ -36,7 +36,7 @@ class Loop:
         self._output, self._reporter = output, reporter
         #: The last step whose loss has been read.
         self._step = step
-        self._stop = StopRequest()
+        self._stop = StopRequest(reporter.stopping)
         self._is_stopping = False
         self._skips = 0
         self._first_step, self._total_seconds, self._last_seconds = step, 0.0, math.inf
@@ -95,9 +95,8 @@ class Loop:
         return interval > 0 and step % interval == 0
 
     def _should_stop(self) -> bool:
-        if not self._is_stopping and distributed.any_rank(bool(self._stop.signal) or self._reporter.is_gone):
-            self._is_stopping = True
-            self._reporter.note("stopping; another Ctrl-C quits without saving")
+        if not self._is_stopping:
+            self._is_stopping = distributed.any_rank(bool(self._stop.signal) or self._reporter.is_gone)
         return self._is_stopping
 
     def _may_overlap(self) -> bool:

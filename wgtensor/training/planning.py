@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,6 +118,8 @@ def _built_in(name: str, given: Mapping[str, Any], data: Corpus | Dataset) -> tu
         n_layer=values["layers"],
         n_head=values["heads"],
         n_embd=values["width"],
+        # GPT-2's 0.02 suits 768 channels. A far narrower model learns slowly from so small a start.
+        initializer_range=0.02 * math.sqrt(768 / values["width"]) if name == TINY else 0.02,
         bos_token_id=end_of_text,
         eos_token_id=end_of_text,
     )

@@ -37,6 +37,9 @@ class Reporter:
 
     def start(self, step: int, steps: int) -> None: ...
 
+    def stopping(self) -> None:
+        """A signal handler calls this, perhaps in the middle of another call."""
+
     def end(self) -> None: ...
 
     def step(self, report: StepReport) -> None: ...

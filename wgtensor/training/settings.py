@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,14 +16,14 @@ TINY_DEFAULTS: dict[str, Any] = {
     "heads": 4,
     "width": 64,
     "batch_size": 16,
-    "seq_len": 64,
-    "steps": 300,
-    "learning_rate": 5e-3,
-    "warmup": 10,
+    "seq_len": 32,
+    "steps": 1000,
+    "learning_rate": 2e-3,
+    "warmup": 30,
     "clip": 1.0,
-    "val_every": 100,
-    "val_batches": 4,
-    "sample_every": 300,
+    "val_every": 200,
+    "val_batches": 8,
+    "sample_every": 500,
     "sample_tokens": 256,
 }
 #: Layers, heads and width of the GPT-2 sizes, under llm.c's names: 124M, 355M, 774M and 1558M.
@@ -107,15 +108,18 @@ def anchored(values: Mapping[str, Any]) -> dict[str, Any]:
     def absolute(path: str) -> str:
         return os.path.abspath(os.path.expanduser(path))
 
+    def absolute_pattern(pattern: str) -> str:
+        path = os.path.expanduser(pattern)
+        return absolute(path if os.path.exists(path) else os.path.join(glob.escape(os.getcwd()), path))
+
     result = dict(values)
     for name, value in values.items():
         if name in DATA_FIELDS and value:
-            result[name] = [absolute(each) for each in value]
+            result[name] = [absolute_pattern(each) for each in value]
         elif value and (name == "log_file" or (name in ("model", "tokenizer") and is_path(value))):
             result[name] = absolute(value)
     return result
 
 
 def is_path(name: str) -> bool:
-    """A built-in name wins over a folder of that name, since that is often the run's own --out."""
     return name not in (TINY, "bytes", *SIZES) and os.path.exists(os.path.expanduser(name))

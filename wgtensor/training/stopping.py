@@ -28,10 +28,10 @@ def handling(names: Iterable[str], handler: Callable[[int, FrameType | None], ob
 
 
 class StopRequest:
-    def __init__(self) -> None:
+    def __init__(self, acknowledge: Callable[[], object]) -> None:
         #: The signal that came first, or zero.
         self.signal = 0
-        self._time = 0.0
+        self._time, self._acknowledge = 0.0, acknowledge
 
     def listening(self) -> AbstractContextManager[None]:
         """A second Ctrl-C raises KeyboardInterrupt as usual."""
@@ -40,5 +40,6 @@ class StopRequest:
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self.signal:
             self.signal, self._time = number, time.monotonic()
+            self._acknowledge()
         elif number == signal.SIGINT and time.monotonic() - self._time > _ECHO_SECONDS:
             raise KeyboardInterrupt

@@ -195,7 +195,7 @@ class HubTokenizer(Tokenizer):
         return after[len(before) :]
 
     def files(self) -> dict[str, bytes]:
-        return companions(self._path.parent) if self._path.name == HUB_FILE else {HUB_FILE: self._path.read_bytes()}
+        return companions(self._path.parent) | {HUB_FILE: self._path.read_bytes()}
 
 
 def companions(folder: Path) -> dict[str, bytes]:

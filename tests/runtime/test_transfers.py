@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.runtime.scripts import run
 from wgtensor.ops.core import download_later
+from wgtensor.runtime import transfers
 from wgtensor.runtime.transfers import CHUNK_BYTES
 
 
@@ -38,3 +40,21 @@ def test_a_later_readback_sees_the_tensor_as_it_was():
     result = download_later(x)
     x += 1
     assert (x.tolist(), result().tolist(), result().tolist()) == ([2, 2], [1, 1], [1, 1])
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_threads_share_a_copy(monkeypatch, threads):
+    monkeypatch.setattr(transfers, "_COPY_THREADS", threads)
+    array = np.arange(CHUNK_BYTES // 4 + 1_300_001, dtype="i4")
+    assert np.array_equal(wg.tensor(array).numpy(), array)
+
+
+def test_a_large_readback_works_at_exit():
+    code = """
+        import atexit
+        from wgtensor.runtime import transfers
+        transfers._COPY_THREADS = 4
+        x = wg.tensor(np.ones(1 << 21, "i4"))
+        atexit.register(lambda: print(x.numpy().sum()))
+    """
+    assert run(code) == [str(1 << 21)]

@@ -18,10 +18,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from wgtensor.errors import missing_extra
 from wgtensor.runtime import launcher
 from wgtensor.runtime.interrupts import DeferredInterrupt
 
-_INSTALL = 'run `pip install "wgtensor[mpi]"`, and `pip install mpich` too if the system has no MPI'
+_NO_LIBRARY = "If the system has no MPI library, also run: pip install mpich"
 _SPIN_SECONDS = 0.001
 _LONGEST_SLEEP_SECONDS = 0.01
 # A launcher drops the output that it has not yet passed on when a job aborts.
@@ -45,9 +46,10 @@ class Call(enum.IntEnum):
 def _load_mpi() -> Any:
     try:
         from mpi4py import MPI
+    except ModuleNotFoundError:
+        raise ImportError(f"{missing_extra('running under an MPI launcher', 'mpi')}. {_NO_LIBRARY}") from None
     except (ImportError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ImportError(f"an MPI launcher started this process, but MPI cannot load ({cause}); {_INSTALL}") from None
+        raise ImportError(f"mpi4py does not load: {' '.join(str(error).split())}. {_NO_LIBRARY}") from None
     if launcher.process_count() not in (None, MPI.COMM_WORLD.size):
         library = " ".join(map(str, MPI.get_vendor()))
         raise ImportError(
@@ -134,7 +136,7 @@ class Job:
                 output.flush()
         if self._is_active():
             time.sleep(_OUTPUT_SECONDS)
-            self._world.Abort(status)
+            self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
     def _is_active(self) -> bool:

@@ -88,6 +88,13 @@ def test_batch_norm_updates_its_statistics_on_each_replay():
         assert_same_state(ours, theirs)
 
 
+def test_recomputing_batch_norm_updates_its_statistics_once():
+    ours, theirs = twins("BatchNorm2d", 4)
+    wg.checkpoint(ours, wg.tensor(IMAGES)).sum().backward()
+    theirs(torch.tensor(IMAGES))
+    assert_same_state(ours, theirs)
+
+
 def test_batch_norm_is_accurate_with_a_large_mean():
     x, layer = normal(16, 2, 32, 32) + np.float32(10000), nn.BatchNorm2d(2, momentum=1.0)
     layer(x)

@@ -10,7 +10,7 @@ import wgtensor.nn.functional as F
 from tests.ops import harness
 from tests.ops.records.images import reference_convolution
 from tests.support import gpu_kernels
-from wgtensor.ops import convolution, window_product
+from wgtensor.ops import convolution, tilings, window_product
 from wgtensor.stream import stream
 
 # The input's shape, the weight's, and the other arguments.
@@ -67,6 +67,15 @@ def test_tiles_are_exact(kernels):
     with kernels():
         for name in CASES:
             check(name)
+
+
+def test_the_largest_tiles_with_split_sums(monkeypatch):
+    def largest(*problem):
+        return [max(tilings.candidates(*problem), key=lambda each: (each.tiling.rows, -each.k_chunk))]
+
+    monkeypatch.setattr(window_product, "candidates", largest)
+    with gpu_kernels():
+        check("many tiles")
 
 
 def test_autocast_takes_float16_operands():

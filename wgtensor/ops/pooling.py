@@ -204,7 +204,7 @@ def _pool(name: str, x: Tensor, axis: int, windows: _Pass, dtype: DType, locates
 
 def _forward(name: str, x: Tensor, axis: int, windows: _Pass, dtype: DType, locates: bool) -> tuple[Tensor, Any]:
     shape = (*x.shape[:axis], windows.positions, *x.shape[axis + 1 :])
-    trips = ceil_div(windows.span, windows.dilation)
+    trips = min(ceil_div(windows.span, windows.dilation), windows.length)
     parts, sources = _launch("forward", name, {"x": dense(x)}, shape, axis, windows, trips, dtype, locates)
     if trips <= _MAX_RUN:
         return parts, sources

@@ -76,13 +76,6 @@ def _normalize(
         gradient, (x_dtype, weight_dtype, bias_dtype) = dense(gradient), wanted
         g = look(gradient, layout.dense((rows, width)))
         results: list[Tensor | None] = [None, None, None]
-        if weight_dtype is not None:
-            mean, scale = (look(statistics, layout.strided((rows, 1), (2, 0), column)) for column in (0, 1))
-            operands = {"g": g, "x": look(x, g._layout), "mean": mean, "scale": scale}
-            terms = compute(f"{name}_backward", "g * ((x - mean) * scale)", float32, **operands)
-            results[1] = _column_sums(terms, shape, weight_dtype)
-        if bias_dtype is not None:
-            results[2] = _column_sums(g, shape, bias_dtype)
         if x_dtype is not None:
             reads = {"x": x, "g": gradient} | ({} if weight is None else {"weight": weight})
             launch = row_launch(
@@ -103,6 +96,14 @@ def _normalize(
                 writes={"out": out},
                 params=launch.params | {"share": 1 / width},
             )
+        # These come second, so that they fuse into their sums rather than into the kernel that made `g`.
+        if weight_dtype is not None:
+            mean, scale = (look(statistics, layout.strided((rows, 1), (2, 0), column)) for column in (0, 1))
+            operands = {"g": g, "x": look(x, g._layout), "mean": mean, "scale": scale}
+            terms = compute(f"{name}_backward", "g * ((x - mean) * scale)", float32, **operands)
+            results[1] = _column_sums(terms, shape, weight_dtype)
+        if bias_dtype is not None:
+            results[2] = _column_sums(g, shape, bias_dtype)
         return results
 
     return record(name, out, inputs, backward, (source, statistics, affine.get("weight")))

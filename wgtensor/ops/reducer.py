@@ -23,6 +23,8 @@ _LANES = 256
 # Loads in one lane's loop. Short loops keep float sums accurate, and stay under Mesa's limit on trips.
 _MAX_RUN = 128
 _MIN_RUN = 8
+_QUICK_COUNT = 2048
+_QUICK_LOADS = 1 << 21
 _CODE = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)"}
 _FLOAT_CODE = _CODE | {"max": "float_max(a, b)", "min": "float_min(a, b)"}
 _RANGES = {"f": (-math.inf, math.inf), "i": (-(2**31), 2**31 - 1), "u": (0, 2**32 - 1), "b": (0, 1)}
@@ -78,13 +80,18 @@ def _stage(
             vectors, count = "along", count // 4
     # A workgroup is a box of lanes: `wide` across the inner axis, `deep` along the reduced one.
     wide = min(next_power_of_two(inner), _LANES if caps.is_cpu or count <= _MIN_RUN else 16)
+    # Where a second dispatch would cost more than the reading, narrow boxes fill the device in one.
+    is_quick = not caps.is_cpu and count <= _QUICK_COUNT and rows * count * inner <= _QUICK_LOADS
+    if is_quick and count > _MIN_RUN:
+        while wide > (2 if vectors else 8) and 3 * rows * ceil_div(inner, wide) < 2 * caps.cores:
+            wide //= 2
     deep = 1 if caps.is_cpu else min(_LANES // wide, next_power_of_two(ceil_div(count, 4)))
     if inner > 1 and count <= _MIN_RUN:
         deep = 1
     tall = _LANES // (wide * deep)
     boxes = ceil_div(inner, wide) * ceil_div(rows, tall)
     chunks = ceil_div(count, deep * _MAX_RUN)
-    if not caps.is_cpu and count > 2 * deep * _MIN_RUN:
+    if not caps.is_cpu and not is_quick and count > 2 * deep * _MIN_RUN:
         chunks = max(chunks, min(ceil_div(8 * caps.cores, boxes), count // (deep * _MIN_RUN)))
     chunk = layout.round_up(ceil_div(count, chunks), deep)
     chunks = ceil_div(count, chunk)

@@ -22,7 +22,7 @@ class Tiling(NamedTuple):
     lane_columns: int
     stages: int = 2
     flat: bool = False
-    zigzag: bool = False
+    prefetch: int = 0
     emit_rows: int = 1
     scalar: bool = False
 

@@ -61,6 +61,8 @@ class Commands:
         self.timer: Timer | None = None
         self.submissions = 0
         self._in_flight: deque[tuple[Signal, float]] = deque()
+        #: What the parameter buffer holds. A short step that is replayed need not write it again.
+        self._last_params = b""
         self._offset = device.api.ffi.new("uint32_t[1]")
 
     def drain(self) -> None:
@@ -141,7 +143,10 @@ class Commands:
         device.check()
         try:
             batch, seconds = self._take_batch(limit)
-            device.write(device.params, 0, b"".join([dispatch.params for dispatch in batch]))
+            params = b"".join([dispatch.params for dispatch in batch])
+            if params != self._last_params:
+                device.write(device.params, 0, params)
+                self._last_params = params
             encoder = self._new_encoder()
             if self.timer is None:
                 self._encode_pass(encoder, device.api.ffi.NULL, batch, 0)

@@ -67,7 +67,7 @@ def _request(api: backend.Backend, adapter: Adapter) -> Any:
                 required_features=features,
                 required_limits=limits,
                 enable_toggles=["disable_workgroup_init", *os.environ.get("WGTENSOR_TOGGLES", "").split()],
-                disable_toggles=["timestamp_quantization"],
+                disable_toggles=["timestamp_quantization", "enable_spirv_validation"],
             )
     except RuntimeError as error:
         raise DeviceError(f"cannot open {adapter}: {error}") from None

@@ -304,7 +304,8 @@ class Planner:
     def _cut(self, whole: Dispatch, draft: _Draft, span: int, ready: MutableSequence[Dispatch]) -> None:
         """Queues `whole` in pieces that respect the grid limit, the watchdog and the binding size."""
         caps = self.caps
-        pieces = max(ceil_div(whole.groups, caps.max_groups), int(whole.seconds / MAX_SECONDS) + 1)
+        most = max(int(whole.groups * MAX_SECONDS / max(whole.seconds, MAX_SECONDS)), 1)
+        pieces = ceil_div(whole.groups, min(most, caps.max_groups))
         # A piece with too few groups would leave most of the device idle.
         step = min(max(ceil_div(whole.groups, pieces), 2 * caps.cores), caps.max_groups)
         per_window = window_length(caps) // span if WINDOWED in draft.parts else whole.groups

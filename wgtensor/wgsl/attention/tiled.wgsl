@@ -28,7 +28,7 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 
 {# Starts to load a step's rows into registers; `stash` later puts them in `passing`. #}
 {% macro fetch(name, step) %}
-        if {{ step }} < block.steps {
+        {{ "if " ~ step ~ " < block.steps " if t.guarded }}{
             let head = streamed_head(block, {{ step }});
             let column = step_column(block, {{ step }});
 {% for round in rounds %}
@@ -100,8 +100,9 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 @compute @workgroup_size({{ lanes }})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let block = find_block(group_index(id));
-    let x = lane % 8u;
-    let y = lane / 8u;
+    // Lanes 1 apart share x and lanes 2 apart share y: NVIDIA's workgroup memory serves such reads in half the time.
+    let x = lane / 2u % 8u;
+    let y = lane / 16u * 2u + lane % 2u;
 {% for name in common.streamed %}
    {% for round in rounds %} var {{ name }}_held{{ round }} = vec4f();{% endfor %}
 
@@ -139,7 +140,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {{ products("s", "q") }}
 {% for i in mine %}
         s{{ i }} = scores(s{{ i }}, block.batch, head, row{{ i }}, column, 8u);
-        exchange[lane + {{ 8 * i * down }}u] = largest(s{{ i }});
+        exchange[8u * y + x + {{ 8 * i * down }}u] = largest(s{{ i }});
 {% endfor %}
         workgroupBarrier();
 {{ stash("v") }}
@@ -193,7 +194,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 
 {% if stage == "forward" %}
 {% for i in mine %}
-    exchange[lane + {{ 8 * i * down }}u] = mass{{ i }};
+    exchange[8u * y + x + {{ 8 * i * down }}u] = mass{{ i }};
 {% endfor %}
     workgroupBarrier();
 {% endif %}

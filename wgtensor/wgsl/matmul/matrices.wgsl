@@ -70,14 +70,27 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 {% endfor %}
 
     var buffer = 0u;
+{% if t.prefetch == 1 %}
+{{ stash() }}
+    workgroupBarrier();
+{% endif %}
     for (var k_next = tile.k_start; k_next <= k_last; k_next += {{ t.depth }}u) {
+{% if t.prefetch != 1 %}
 {{ stash() | indent(4, true) }}
         workgroupBarrier();
+{% endif %}
+{% if t.prefetch == 0 %}
         if k_next < k_last {
 {% call(name, item, index) each_item() %}
             {{ item }}_held = {{ name }}_load({{ item }}_from, k_next + {{ item }}_k);
 {% endcall %}
         }
+{% else %}
+        let k_safe = select(0u, k_next, k_next < k_last);
+{% call(name, item, index) each_item() %}
+        {{ item }}_held = {{ name }}_load({{ item }}_from, k_safe + min({{ item }}_k, params.k - 1u));
+{% endcall %}
+{% endif %}
 {% for k in range(0, t.depth, edge) %}
 {% for name, type in (("a", "Left"), ("b", "Right")) %}
 {% set pitch = length[name] + 1 %}
@@ -101,6 +114,10 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 {% else %}
         workgroupBarrier();
 {% endif %}
+{% if t.prefetch == 1 %}
+{{ stash() | indent(4, true) }}
+        workgroupBarrier();
+{% endif %}
     }
 
     // Fragments are opaque, so each row of them passes through workgroup memory on its way out.
@@ -111,7 +128,7 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
     {{ matrix.store("tiles", "scratch + %du" % (j * edge // 4), "c%d_%d" % (i, j), result_pitch) }}
 {% endfor %}
     workgroupBarrier();
-    for (var i = subgroup_lane; i < {{ edge * (result_pitch - 1) }}u; i += {{ units.subgroup_size }}u) {
+    for (var i = subgroup_lane; i < {{ edge * (result_pitch - 1) }}u{{ " + params.zero" if t.emit_rows == 0 }}; i += {{ units.subgroup_size }}u) {
         let row = i / {{ result_pitch - 1 }}u;
         let column = i % {{ result_pitch - 1 }}u;
         let value = bitcast<vec4f>(tiles[scratch + row * {{ result_pitch }}u + column]);

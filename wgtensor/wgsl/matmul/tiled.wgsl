@@ -29,8 +29,12 @@
 
 {% macro fetch(name, is_first) %}
 {% call(item, round, count, condition, loads) each_item(name) %}
-    {{ "if " ~ condition ~ " " if condition }}{
+    {{ "if " ~ condition ~ " " if condition and t.prefetch == 0 }}{
+{% if is_first or t.prefetch == 0 %}
         let k = k_tile + {{ item }}_k;
+{% else %}
+        let k = k_next + min({{ item }}_k, (params.k - 1u){{ " & ~3u" if modes[name] == "k4" }});
+{% endif %}
 {% for j in range(loads) %}
 {% set target = item ~ "_held" ~ (j if modes[name] == "k4" else "0" if loads == 1 else "0." ~ "xyzw"[j]) %}
 {% if not is_first %}
@@ -100,20 +104,16 @@ fn {{ name }}_fragment(i: u32) -> vec4f {
 @compute @workgroup_size({{ lanes }})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let tile = find_tile(group_index(id));
-    // 32 neighbouring lanes form a block 8 wide and 4 tall, and so read few distinct vectors.
-{% if t.zigzag %}
+    // 32 neighbouring lanes form a block 8 wide and 4 tall, in which lanes 1 apart share x and lanes 2 apart share
+    // y. NVIDIA's workgroup memory serves such reads in half the time.
     let x = lane / 32u % {{ across // 8 }}u * 8u + lane / 2u % 8u;
     let y = lane / {{ 4 * across }}u * 4u + lane / 16u % 2u * 2u + lane % 2u;
-{% else %}
-    let x = lane / 32u % {{ across // 8 }}u * 8u + lane % 8u;
-    let y = lane / {{ 4 * across }}u * 4u + lane / 8u % 4u;
-{% endif %}
     // Where there are fewer items than lanes, the two operands use different lanes.
     let a_lane = lane;
     let b_lane = (lane + {{ lanes // 2 }}u) % {{ lanes }}u;
 {% for name, first in (("a", "tile.row"), ("b", "tile.column")) %}
 {% call(item, round, count, condition, loads) each_item(name) %}
-{% set index = "(" ~ name ~ "_lane + " ~ round * lanes ~ "u)" %}
+{% set index = ("min(%s_lane + %du, " ~ (count - 1) ~ "u)" if condition else "(%s_lane + %du)") % (name, round * lanes) %}
 {% if modes[name].startswith("side") %}
     let {{ item }}_k = {{ index }} / {{ sides[name] // 4 }}u;
     let {{ item }}_side = {{ index }} % {{ sides[name] // 4 }}u * 4u;
@@ -143,9 +143,14 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     workgroupBarrier();
 {{ read_fragments(0, "var ") }}
     for (k_tile = tile.k_start; k_tile <= k_last; k_tile += {{ t.depth }}u) {
+{% if t.prefetch == 0 %}
         if k_tile < k_last {
 {{ (fetch("a", false) ~ fetch("b", false)) | indent(8, true) }}
         }
+{% else %}
+        let k_next = select(0u, k_tile, k_tile < k_last);
+{{ (fetch("a", false) ~ fetch("b", false)) | indent(4, true) }}
+{% endif %}
 {% for k in range(t.depth - 1) %}
 {{ (read_fragments(k + 1, "let ") ~ multiply(k, "")) | indent(4, true) }}
 {% endfor %}

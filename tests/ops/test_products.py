@@ -1,0 +1,116 @@
+"""Every family of product kernels, in every form, at sizes that leave partial tiles."""
+
+import numpy as np
+import pytest
+
+import wgtensor as wg
+import wgtensor.nn.functional as F
+from tests.support import counting, gpu_kernels
+from wgtensor.ops import cross_entropy, product
+from wgtensor.ops.tilings import Choice, candidates
+from wgtensor.stream import stream
+
+
+def stored(array, is_transposed):
+    return wg.tensor(array.swapaxes(-1, -2)).mT if is_transposed else wg.tensor(array)
+
+
+def check(multiply, m, n, k, form, dtype="float32", batch=()):
+    """Small integers make every order of summation exact."""
+    random = np.random.default_rng(m + n + k)
+    a, b = (random.integers(-3, 4, (*batch, *shape)).astype(dtype) for shape in ((m, k), (k, n)))
+    found = multiply(stored(a, form[0] == "t"), stored(b, form[1] == "t"))
+    np.testing.assert_array_equal(found.numpy(), a.astype(np.float64) @ b.astype(np.float64))
+
+
+def with_choice(choice):
+    def multiply(a, b):
+        plan = product.tiled_plan(choice, a._layout, b._layout, b.shape[-1])
+        return product.run_plan(plan, a, b, wg.float32, (*a.shape[:-1], b.shape[-1]))
+
+    return multiply
+
+
+def to_float32(a, b):
+    return product.product(a, b, wg.float32)
+
+
+def needs_matrices():
+    if stream.caps.matrices is None:
+        pytest.skip("this adapter or runtime has no subgroup matrices")
+
+
+@pytest.mark.parametrize("form", ["nt", "tn"])
+@pytest.mark.parametrize("on_matrices", [False, True])
+def test_every_tiling(form, on_matrices):
+    if on_matrices:
+        needs_matrices()
+    with gpu_kernels():
+        for tiling in dict.fromkeys(each.tiling for each in candidates(stream.caps, on_matrices, 1, 512, 512, 512)):
+            for k_chunk in (256, 64):
+                check(with_choice(Choice(tiling, k_chunk)), 200, 264, 168, form, "f2" if on_matrices else "f4")
+
+
+@pytest.mark.parametrize("form", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("sizes", [(36, 44, 100), (37, 45, 101)])
+def test_gpu_kernels_in_each_form(form, sizes):
+    with gpu_kernels():
+        check(wg.matmul, *sizes, form, batch=(2, 1))
+
+
+@pytest.mark.parametrize("form", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("sizes", [(72, 40, 104), (37, 45, 101)])
+def test_subgroup_matrices_in_each_form(form, sizes):
+    needs_matrices()
+    with stream.limited(cores=1):
+        check(to_float32, *sizes, form, "float16", batch=(2,))
+
+
+@pytest.mark.parametrize(("sizes", "form"), [((132, 200, 160), "nt"), ((132, 200, 160), "tn"), ((3, 1501, 1001), "nn")])
+def test_kernel_without_barriers(sizes, form):
+    with stream.limited(is_cpu=True):
+        check(wg.matmul, *sizes, form)
+
+
+@pytest.mark.parametrize("form", ["nn", "nt"])
+@pytest.mark.parametrize("sizes", [(1, 77, 256), (7, 50, 301), (50, 1, 9000), (1, 1, 100_000), (20, 20, 70_000)])
+def test_thin_and_long_products(sizes, form):
+    with gpu_kernels():
+        check(wg.matmul, *sizes, form)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_elements_beside_a_slice_do_not_leak_in(dtype):
+    a, b = np.full((2, 40, 40), np.nan, dtype)
+    a[:33, :21], b[:35, :21] = 2, 3
+    with gpu_kernels():
+        found = to_float32(wg.tensor(a)[:33, :21], wg.tensor(b)[:35, :21].T)
+        np.testing.assert_array_equal(found.numpy(), np.full((33, 35), 126))
+
+
+def test_a_transpose_is_not_copied():
+    a, b = wg.tensor(np.ones((40, 24))), wg.tensor(np.ones((32, 40)))
+    with gpu_kernels(), counting() as count:
+        found = a.T @ b.T
+    assert count.kernels == 1
+    assert found.numpy().tolist() == [[40] * 32] * 24
+
+
+def test_fused_classifier_never_holds_all_the_logits(monkeypatch):
+    monkeypatch.setattr(cross_entropy, "MAX_LOGITS_BYTES", 1 << 17)
+    random = np.random.default_rng(0)
+    data, targets = (random.normal(size=(900, 4)), random.normal(size=(1001, 4))), random.integers(0, 1001, 900)
+
+    def run(loss_of):
+        x, weight = (wg.tensor(each, requires_grad=True) for each in data)
+        wg.reset_peak_memory_stats()
+        before = wg.memory_stats()["allocated_bytes"]
+        loss = loss_of(x, weight)
+        (3 * loss).backward()
+        return loss.item(), x.grad.numpy(), weight.grad.numpy(), wg.memory_stats()["peak_allocated_bytes"] - before
+
+    *fused, peak = run(lambda x, weight: F.linear_cross_entropy(x, weight, targets))
+    *plain, _ = run(lambda x, weight: F.cross_entropy(x @ weight.T, targets))
+    for found, expected in zip(fused, plain, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    assert peak < 900 * 1001 * 4 / 8

@@ -1,0 +1,43 @@
+"""The row kernels at each width where they change shape, with and without subgroups."""
+
+import numpy as np
+import pytest
+
+import wgtensor as wg
+import wgtensor.nn.functional as F
+from tests.ops import harness
+from tests.ops.records.rows import RECORDS
+from tests.support import gpu_kernels
+from wgtensor.ops.rows import MAX_ROW_WIDTH
+from wgtensor.stream import stream
+
+RECORD = {record.name: record for record in RECORDS}
+
+
+def call_for(name, rows, width):
+    random = np.random.default_rng(width)
+    x, weight = random.normal(size=(rows, width)).astype("f4"), random.normal(size=width).astype("f4")
+    rest = {"layer_norm": ((width,), weight, weight), "cross_entropy": (random.integers(0, width, rows, "i4"),)}
+    return harness.Call(x, *rest.get(name, ()))
+
+
+@pytest.mark.parametrize("subgroups", [True, False])
+@pytest.mark.parametrize("width", [768, 20_001])
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "cross_entropy"])
+def test_workgroup_kernels(name, width, subgroups):
+    with gpu_kernels(subgroups=subgroups and stream.caps.subgroups):
+        harness.check_values(RECORD[name], call_for(name, 3, width))
+        harness.check_gradients(RECORD[name], call_for(name, 3, width))
+
+
+@pytest.mark.parametrize("width", [MAX_ROW_WIDTH - 1, MAX_ROW_WIDTH + 1])
+def test_widest_rows(width):
+    for name in ("softmax", "log_softmax", "layer_norm", "cross_entropy"):
+        harness.check_values(RECORD[name], call_for(name, 1, width))
+    x = wg.zeros((1, width)).requires_grad_()
+    wg.log_softmax(x)[0, -1].backward()
+    np.testing.assert_allclose(x.grad[0, -2:].numpy(), [-1 / width, 1 - 1 / width], rtol=1e-5)
+
+
+def test_a_confident_row_keeps_its_small_loss():
+    assert F.cross_entropy(wg.tensor([[9.0, 0.0]]), [0]).item() == pytest.approx(np.log1p(np.exp(-9)), rel=1e-3)

@@ -12,6 +12,7 @@ import wgtensor as wg
 from wgtensor import distributed, models, nn
 from wgtensor.errors import format_bytes
 from wgtensor.models._hub import CONFIG
+from wgtensor.models._loading import read_config
 from wgtensor.training.checkpoint import load_checkpoint
 from wgtensor.training.loop import Loop
 from wgtensor.training.output import Output
@@ -118,8 +119,8 @@ def _build_model(plan: Plan) -> models.LanguageModel:
     elif settings.from_scratch:
         model = models.from_config(plan.config)
     else:
-        chosen = {name: value for name, value in plan.config.items() if "drop" in name}
-        model = models.from_pretrained(settings.model, **chosen)
+        dropout = dict.fromkeys(read_config(settings.model)._dropout_fields, settings.dropout)
+        model = models.from_pretrained(settings.model, **dropout)
     if settings.lora:
         models.add_lora(model, settings.lora)
     model.gradient_checkpointing = settings.recompute

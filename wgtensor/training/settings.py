@@ -90,13 +90,10 @@ class Settings:
     def resumed_with(self, given: Mapping[str, Any]) -> Settings:
         """These settings with the flags that came with --resume, unless those would make it another run."""
         given = anchored(given)
-        conflicts = [
-            f"--{name.replace('_', '-')} is {value} but was {getattr(self, name) or 'off'}"
-            for name, value in given.items()
-            if name not in _FREE_ON_RESUME and value != getattr(self, name)
-        ]
-        if conflicts:
-            raise ValueError(f"cannot resume: {'; '.join(conflicts)}. Leave that out, or start anew in another --out")
+        for name, value in given.items():
+            if name not in _FREE_ON_RESUME and value != (old := getattr(self, name)):
+                change = f"--{name.replace('_', '-')} is {value} but was {'not set' if old is None else old}"
+                raise ValueError(f"cannot resume: {change}. Leave that out, or start anew in another --out")
         if "data" in given or "train_tokens" in given:
             given = {"data": None, "train_tokens": None} | given
         return dataclasses.replace(self, **given)

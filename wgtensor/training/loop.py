@@ -144,7 +144,7 @@ class Loop:
             # The first rank ends the job once it has found the cause.
             distributed.barrier()
         cause = self._trainer.find_fault(batch, random_state)
-        remedy = "a lower -l, --warmup or --clip" + (", or --precision f32" if self._trainer.is_mixed else "")
+        remedy = "--clip 1, more --warmup or a lower -l" + (", or --precision f32" if self._trainer.is_mixed else "")
         raise FloatingPointError(
             f"{what} is non-finite (NaN or infinite); {cause}\nThe run stopped before that reached the weights. "
             f"{self._output.describe_checkpoint()} If it diverged, try {remedy}"

@@ -61,12 +61,13 @@ def _request(api: backend.Backend, adapter: Adapter) -> Any:
         with backend.quiet_stderr():
             if api.name == "wgpu":
                 return adapter._native.request_device_sync(required_features=features, required_limits=limits)
-            # Robustness is a setting of the whole device, and stays on for the sake of users' kernels.
+            # Dawn's index clamps can halve a kernel's speed, and can only be switched off for the whole device.
+            # So built-in kernels stay in bounds by themselves, and `wg.kernel` adds clamps to users' source.
             return api.extras.request_device_sync(
                 adapter._native,
                 required_features=features,
                 required_limits=limits,
-                enable_toggles=["disable_workgroup_init", *os.environ.get("WGTENSOR_TOGGLES", "").split()],
+                enable_toggles=["disable_robustness", "disable_workgroup_init"],
                 disable_toggles=["timestamp_quantization", "enable_spirv_validation"],
             )
     except RuntimeError as error:

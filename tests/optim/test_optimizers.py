@@ -197,7 +197,7 @@ def test_a_step_is_one_kernel_a_parameter_and_keeps_the_float16_copies_current(m
     optimizer = make(model.parameters())
     with wg.autocast():
         make_step(model, optimizer)(*batch(0))
-    with counting() as count:
+    with stream.limited(is_cpu=True), counting() as count:
         optimizer.step()
     assert count.kernels == 1 + 4
     for layer in (model[0], model[2]):
@@ -241,3 +241,21 @@ def test_a_recording_that_fails_leaves_the_schedule_and_the_scaler_where_they_we
         wg.capture(lambda: (scaler.step(optimizer), schedule.step(), parameter.item()))()
     scaler.step(optimizer)
     assert (parameter.item(), schedule.last_epoch) == (-1, 0)
+
+
+@each_optimizer
+def test_small_parameters_share_a_kernel_on_a_gpu(make):
+    def two_steps(is_cpu):
+        parameters = [nn.Parameter(wg.linspace(1, 2, size)) for size in (5, 2000, 0, 1, 1030)]
+        optimizer = make(parameters)
+        for parameter in parameters:
+            parameter.grad = parameter.detach() * 2
+        with stream.limited(is_cpu=is_cpu):
+            optimizer.step()
+            with counting() as count:
+                optimizer.step()
+        return count.kernels, np.concatenate([parameter.numpy() for parameter in parameters])
+
+    (shared, found), (alone, expected) = two_steps(is_cpu=False), two_steps(is_cpu=True)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert shared < alone or stream.caps.max_bindings < 16

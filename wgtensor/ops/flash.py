@@ -33,7 +33,6 @@ class Blocking(NamedTuple):
     columns: int = 32
     lane_rows: int = 1
     unroll: int = 4
-    guarded: bool = False
 
 
 def _matrices_bytes(stage: Stage, rows: int, columns: int, size: int) -> int:

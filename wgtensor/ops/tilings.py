@@ -48,13 +48,16 @@ class Choice(NamedTuple):
 
 # Each tiling's rate on a full H100, in TFLOP/s.
 _TILED = {
-    Tiling("tiled", 128, 128, 8, 8, 8): 42.0,
-    Tiling("tiled", 64, 64, 16, 8, 4): 34.0,
-    Tiling("tiled", 32, 32, 16, 4, 4): 18.0,
+    Tiling("tiled", 128, 128, 16, 8, 8, flat=True): 48.0,
+    Tiling("tiled", 64, 96, 16, 4, 12, flat=True): 46.0,
+    Tiling("tiled", 96, 64, 16, 12, 4, flat=True): 45.0,
+    Tiling("tiled", 64, 64, 8, 4, 4, flat=True): 38.0,
+    Tiling("tiled", 32, 32, 16, 4, 4, flat=True): 22.0,
 }
 _MATRICES = {
-    Tiling("matrices", 128, 128, 32, 64, 64): 260.0,
-    Tiling("matrices", 64, 64, 32, 32, 32): 160.0,
+    Tiling("matrices", 128, 192, 64, 64, 48, 1): 300.0,
+    Tiling("matrices", 128, 96, 64, 32, 48, 1): 245.0,
+    Tiling("matrices", 64, 64, 64, 32, 32, 1): 160.0,
 }
 # For 8 × 8 fragments, which take four times as many instructions for the same tile.
 _SMALL_MATRICES = {Tiling("matrices", 64, 64, 8, 32, 32): 100.0}
@@ -79,7 +82,7 @@ def estimated_seconds(choice: Choice, rate: float, cores: int, batch: int, m: in
     # A multiprocessor with few lanes to switch between waits on memory.
     lanes = rounds * tiling.rows * tiling.columns // (tiling.lane_rows * tiling.lane_columns)
     lanes *= 32 if tiling.family == "matrices" else 1
-    seconds *= 1 + 32 / lanes
+    seconds *= 1 + 16 / lanes
     if splits > 1:
         seconds += _DISPATCH_SECONDS + 4 * batch * m * n * (splits + 1) / _H100_BYTES_PER_SECOND
     return seconds

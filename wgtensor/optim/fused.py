@@ -1,10 +1,9 @@
-"""Optimisers whose update is one kernel for each parameter, after one tiny kernel for each group."""
+"""Optimisers whose update is one pass over each parameter, after one tiny kernel for each group."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,18 +15,29 @@ from wgtensor.ops.core import ArrayLike, as_tensor, blank, converted, dense, fee
 from wgtensor.ops.precision import current_half_copy
 from wgtensor.ops.tensor_lists import is_whole
 from wgtensor.optim.optimizer import Optimizer, Params
-from wgtensor.stream import Kernel, kernel, stream
+from wgtensor.stream import Storage, kernel, stream
 from wgtensor.stream.settings import Settings
 
 _LANES = 256
 _SETTINGS = 8
+_SMALL_BYTES = 4 << 20
 
 
-@cache
-def _update_kernel(rule: str, moments: tuple[str, ...]) -> Kernel:
-    streams = ("weight", "grad", "half", *moments)
-    vectors = (*streams, "plan", "settings")
-    return kernel("optim/update.wgsl", rule, vec4=vectors, span=4 * _LANES, streams=streams, rule=rule)
+def _launch_update(rule: str, batch: Mapping[int, Mapping[str, Tensor]], shared: Mapping[str, Tensor]) -> None:
+    """One kernel for the parameters in `batch`, which has each one's tensors under its place in the group."""
+    reads, updates, params, groups = dict(shared), {}, {}, 0
+    for number, (slot, tensors) in enumerate(batch.items()):
+        for name, tensor in tensors.items():
+            (reads if name == "grad" else updates)[f"{name}{number}"] = tensor
+        vectors = layout.ceil_div(tensors["weight"].size, 4)
+        params |= {f"start{number}": groups, f"vectors{number}": vectors, f"slot{number}": slot}
+        groups += layout.ceil_div(vectors, _LANES)
+    names = (*reads, *updates)
+    streams = names[len(shared) :] if len(batch) == 1 else ()
+    update = kernel(
+        "optim/update.wgsl", rule, vec4=names, span=4 * _LANES, streams=streams, rule=rule, count=len(batch)
+    )
+    stream.launch(update, groups, reads=reads, updates=updates, params=params)
 
 
 def as_flag(skip: ArrayLike, op: str) -> Tensor:
@@ -165,24 +175,31 @@ class FusedOptimizer(Optimizer):
             updates={"counts": counts},
             params={"count": len(parameters), "flags": _SETTINGS, "sign": -1.0 if group["maximize"] else 1.0},
         )
-        update = _update_kernel(self._rule, moments)
+        shared, caps = {"settings": settings, "plan": plan}, stream.caps
+        batch: dict[int, dict[str, Tensor]] = {}
+        bound: set[Storage] = set()
         for slot, gradient in gradients.items():
             parameter = parameters[slot]
             state = self.state[parameter]
-            updates = {name: state[name] for name in moments}
-            weight = updates["weight"] = parameter if is_whole(parameter) else converted(parameter)
+            weight = parameter if is_whole(parameter) else converted(parameter)
+            tensors = {"weight": weight, "grad": dense(gradient)} | {name: state[name] for name in moments}
             if (half := current_half_copy(weight)) is not None:
-                updates["half"] = half
-            vectors = (weight._layout.size + 3) // 4
-            stream.launch(
-                update,
-                (vectors + _LANES - 1) // _LANES,
-                reads={"grad": dense(gradient), "settings": settings, "plan": plan},
-                updates=updates,
-                params={"vectors": vectors, "slot": slot},
-            )
-            if weight is not parameter:
-                overwrite(parameter, weight)
+                tensors["half"] = half
+            storages = {each._storage for each in tensors.values()}
+            # A dispatch costs a GPU more than a small parameter does, so those share one.
+            is_small = max(each.value.capacity for each in storages) <= min(_SMALL_BYTES, caps.binding_bytes)
+            if caps.is_cpu or not is_small or weight is not parameter:
+                _launch_update(self._rule, {slot: tensors}, shared)
+                if weight is not parameter:
+                    overwrite(parameter, weight)
+                continue
+            if bound & storages or sum(map(len, (shared, tensors, *batch.values()))) > caps.max_bindings:
+                _launch_update(self._rule, batch, shared)
+                batch, bound = {}, set()
+            batch[slot] = tensors
+            bound |= storages
+        if batch:
+            _launch_update(self._rule, batch, shared)
 
 
 def _is_moment(value: object, parameter: Tensor) -> bool:

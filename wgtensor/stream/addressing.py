@@ -9,7 +9,7 @@ from wgtensor.layout import Layout, next_power_of_two
 
 
 def _pack(dims: tuple[tuple[int, int], ...], offset: int) -> tuple[int, bytes]:
-    rank = next_power_of_two(len(dims))
+    rank = 3 if len(dims) == 3 else next_power_of_two(len(dims))
     words = [offset]
     for size, stride in (*reversed(dims), *[(1, 0)] * (rank - len(dims))):
         words += (size, stride)

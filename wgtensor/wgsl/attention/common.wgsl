@@ -44,7 +44,7 @@ fn find_block(group: u32) -> Block {
 
 // Several query heads may share one head of keys.
 fn query_head(block: Block, step: u32) -> u32 {
-    return {{ "block.head * params.sharing + min(step / block.steps_per_head, params.sharing - 1u)" if by_key else "block.head" }};
+    return {{ "block.head * params.sharing + step / block.steps_per_head" if by_key else "block.head" }};
 }
 
 fn streamed_head(block: Block, step: u32) -> u32 {

@@ -42,7 +42,7 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 {% endmacro %}
 
 {% macro fetch(step) %}
-        {{ "if " ~ step ~ " < block.steps " if t.guarded }}{
+        if {{ step }} < block.steps {
             let head = streamed_head(block, {{ step }});
             let column = step_column(block, {{ step }});
 {% call(round, line, within) each_item() %}

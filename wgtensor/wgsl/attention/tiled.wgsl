@@ -28,7 +28,7 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 
 {# Starts to load a step's rows into registers; `stash` later puts them in `passing`. #}
 {% macro fetch(name, step) %}
-        {{ "if " ~ step ~ " < block.steps " if t.guarded }}{
+        if {{ step }} < block.steps {
             let head = streamed_head(block, {{ step }});
             let column = step_column(block, {{ step }});
 {% for round in rounds %}

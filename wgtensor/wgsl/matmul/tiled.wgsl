@@ -2,12 +2,12 @@
 // {{ t.lane_rows }} x {{ t.lane_columns }} of them in registers. Operands pass through two workgroup buffers, {{ t.depth }} values of k
 // at a time: the next tile is fetched during the arithmetic on this one, with one barrier a step.
 {% import "matmul/operands.wgsl" as operands %}
-{% set down = t.rows // t.lane_rows %}
-{% set across = t.columns // t.lane_columns %}
-{% set lanes = down * across %}
+{% set spacing = {"a": t.rows // t.lane_rows, "b": t.columns // t.lane_columns} %}
+{% set lanes = spacing.a * spacing.b %}
 {% set sides = {"a": t.rows, "b": t.columns} %}
 {% set modes = {"a": a_mode, "b": b_mode} %}
 {% set vectors = {"a": t.lane_rows // 4, "b": t.lane_columns // 4} %}
+{% set direct = {"a": a_mode == "k4" and not t.flat, "b": b_mode == "k4" and not t.flat} %}
 {% block operands %}
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 4) }}
@@ -16,33 +16,28 @@
 {% endblock %}
 {{ operands.tiles(t.rows, t.columns) }}
 
-{# An item is what one lane moves at once: four sides at one k, or in mode k4 at four values of k. #}
+{# An item is the vector that one lane moves at once: four sides at one k, or in mode k4 one side at four. #}
 {% macro each_item(name) %}
-{% set mode = modes[name] %}
-{% set flat = mode == "k4" and t.flat %}
-{% set count = sides[name] * t.depth // (16 if mode == "k4" and not flat else 4) %}
+{% set count = sides[name] * t.depth // 4 %}
 {% for round in range((count + lanes - 1) // lanes) %}
-{% set is_partial = (round + 1) * lanes > count %}
-{{ caller(name ~ round, round, count, name ~ "_lane < " ~ (count - round * lanes) ~ "u" if is_partial else "", 1 if mode == "side4" or flat else 4) }}
+{% set condition = "if %s_lane < %du " % (name, count - round * lanes) if (round + 1) * lanes > count else "" %}
+{{ caller(name ~ round, round, condition, 1 if modes[name].endswith("4") else 4) }}
 {%- endfor %}
 {% endmacro %}
 
-{% macro fetch(name, is_first) %}
-{% call(item, round, count, condition, loads) each_item(name) %}
-    {{ "if " ~ condition ~ " " if condition and t.prefetch == 0 }}{
-{% if is_first or t.prefetch == 0 %}
+{% macro fetch(name, is_partial) %}
+{% call(item, round, condition, loads) each_item(name) %}
+    {{ condition }}{
         let k = k_tile + {{ item }}_k;
-{% else %}
-        let k = k_next + min({{ item }}_k, (params.k - 1u){{ " & ~3u" if modes[name] == "k4" }});
-{% endif %}
 {% for j in range(loads) %}
-{% set target = item ~ "_held" ~ (j if modes[name] == "k4" else "0" if loads == 1 else "0." ~ "xyzw"[j]) %}
-{% if not is_first %}
+{% set target = item ~ "_held" ~ ("" if loads == 1 else "." ~ "xyzw"[j]) %}
+{% if not is_partial %}
         {{ target }} = {{ name }}_load({{ item }}_from{{ j }}, k);
 {% elif modes[name] == "k4" %}
-        {{ target }} = select(vec4f(), {{ name }}_load({{ item }}_from{{ j }}, min(k, (tile.k_end - 1u) & ~3u)), k + vec4u(0, 1, 2, 3) < vec4u(tile.k_end));
+        let loaded = {{ name }}_load({{ item }}_from{{ j }}, min(k, (tile.k_end - 1u) & ~3u));
+        {{ target }} = select(vec4f(), loaded, k + vec4u(0, 1, 2, 3) < vec4u(tile.k_end));
 {% else %}
-        {{ target }} = select({{ "vec4f()" if loads == 1 else "0.0" }}, {{ name }}_load({{ item }}_from{{ j }}, min(k, tile.k_end - 1u)), k < tile.k_end);
+        {{ target }} = select({{ name }}_t(), {{ name }}_load({{ item }}_from{{ j }}, min(k, tile.k_end - 1u)), k < tile.k_end);
 {% endif %}
 {% endfor %}
     }
@@ -51,37 +46,47 @@
 
 {% macro stash(name) %}
 {% set pitch = sides[name] // 4 + 1 %}
-{% call(item, round, count, condition, loads) each_item(name) %}
-    {{ "if " ~ condition ~ " " if condition }}{
-        let place = buffer * {{ t.depth * pitch }}u + {{ item }}_k * {{ pitch }}u + {{ item }}_side / 4u;
+{% call(item, round, condition, loads) each_item(name) %}
+    {{ condition }}{
+        let place = buffer * {{ t.depth * pitch }}u + {{ item }}_place;
 {% if modes[name] == "k4" and t.flat %}
 {% for part in "xyzw" %}
-        {{ name }}_tile[4u * (place + {{ loop.index0 * pitch }}u) + {{ item }}_side % 4u] = {{ item }}_held0.{{ part }};
-{% endfor %}
-{% elif modes[name] == "k4" %}
-{% for part in "xyzw" %}
-        {{ name }}_tile[place + {{ loop.index0 * pitch }}u] = vec4f({% for j in range(4) %}{{ item }}_held{{ j }}.{{ part }}, {% endfor %});
+        {{ name }}_tile[4u * (place + {{ loop.index0 * pitch }}u) + {{ item }}_side % 4u] = {{ item }}_held.{{ part }};
 {% endfor %}
 {% else %}
-        {{ name }}_tile[place] = {{ item }}_held0;
+        {{ name }}_tile[place] = {{ item }}_held;
 {% endif %}
     }
 {% endcall %}
 {% endmacro %}
 
 {% macro read_fragments(k, declare) %}
-{% for name, place, spacing in (("a", "y", down), ("b", "x", across)) %}
+{% for name, place in (("a", "y"), ("b", "x")) %}
 {% set pitch = sides[name] // 4 + 1 %}
+{% set start = "buffer * %du + %s" % (t.depth * pitch, place) %}
+{% if not direct[name] %}
 {% for i in range(vectors[name]) %}
-    {{ declare }}{{ name }}{{ i }}_at{{ k }} = {{ name }}_fragment(buffer * {{ t.depth * pitch }}u + {{ place }} + {{ k * pitch + i * spacing }}u);
+    {{ declare }}{{ name }}{{ i }}_at{{ k }} = {{ name }}_fragment({{ start }} + {{ k * pitch + i * spacing[name] }}u);
 {% endfor %}
+{% elif k % 4 == 0 %}
+{% for side in range(4 * vectors[name]) %}
+    {{ declare }}{{ name }}_side{{ side }}_at{{ k }} = {{ name }}_fragment({{ start }} + {{ k // 4 * (sides[name] + 2) + side * spacing[name] }}u);
+{% endfor %}
+{% endif %}
 {% endfor %}
 {% endmacro %}
 
-{% macro multiply(k, prefix) %}
+{% macro element(name, side, k) -%}
+{{ "%s_side%d_at%d.%s" % (name, side, k // 4 * 4, "xyzw"[k % 4]) if direct[name] else "%s%d_at%d.%s" % (name, side // 4, k, "xyzw"[side % 4]) }}
+{%- endmacro %}
+
+{% macro multiply(k) %}
+{% for j in range(vectors.b) if direct.b %}
+    let b{{ j }}_at{{ k }} = vec4f({% for i in range(4) %}{{ element("b", 4 * j + i, k) }}, {% endfor %});
+{% endfor %}
 {% for row in range(t.lane_rows) %}
 {% for j in (range(vectors.b) if row % 2 == 0 else range(vectors.b) | reverse) %}
-    c{{ row }}_{{ j }} = fma(vec4f({{ prefix }}a{{ row // 4 }}_at{{ k }}.{{ "xyzw"[row % 4] }}), {{ prefix }}b{{ j }}_at{{ k }}, c{{ row }}_{{ j }});
+    c{{ row }}_{{ j }} = fma(vec4f({{ element("a", row, k) }}), b{{ j }}_at{{ k }}, c{{ row }}_{{ j }});
 {% endfor %}
 {% endfor %}
 {% endmacro %}
@@ -106,28 +111,34 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let tile = find_tile(group_index(id));
     // 32 neighbouring lanes form a block 8 wide and 4 tall, in which lanes 1 apart share x and lanes 2 apart share
     // y. NVIDIA's workgroup memory serves such reads in half the time.
-    let x = lane / 32u % {{ across // 8 }}u * 8u + lane / 2u % 8u;
-    let y = lane / {{ 4 * across }}u * 4u + lane / 16u % 2u * 2u + lane % 2u;
+    let x = lane / 32u % {{ spacing.b // 8 }}u * 8u + lane / 2u % 8u;
+    let y = lane / {{ 4 * spacing.b }}u * 4u + lane / 16u % 2u * 2u + lane % 2u;
     // Where there are fewer items than lanes, the two operands use different lanes.
     let a_lane = lane;
     let b_lane = (lane + {{ lanes // 2 }}u) % {{ lanes }}u;
 {% for name, first in (("a", "tile.row"), ("b", "tile.column")) %}
-{% call(item, round, count, condition, loads) each_item(name) %}
-{% set index = ("min(%s_lane + %du, " ~ (count - 1) ~ "u)" if condition else "(%s_lane + %du)") % (name, round * lanes) %}
+{% call(item, round, condition, loads) each_item(name) %}
+{% set index = "(%s_lane + %du)" % (name, round * lanes) %}
 {% if modes[name].startswith("side") %}
     let {{ item }}_k = {{ index }} / {{ sides[name] // 4 }}u;
     let {{ item }}_side = {{ index }} % {{ sides[name] // 4 }}u * 4u;
+{% elif direct[name] %}
+    let {{ item }}_k = {{ index }} % {{ t.depth // 4 }}u * 4u;
+    let {{ item }}_slot = {{ index }} / {{ t.depth // 4 }}u;
+    let {{ item }}_side = ({{ item }}_slot / {{ 4 * spacing[name] }}u * {{ spacing[name] }}u + {{ item }}_slot % {{ spacing[name] }}u) * 4u + {{ item }}_slot / {{ spacing[name] }}u % 4u;
 {% else %}
-{% set width = 4 if modes[name] == "k4" else 1 %}
-    let {{ item }}_k = {{ index }} % {{ t.depth // width }}u * {{ width }}u;
-    let {{ item }}_side = {{ index }} / {{ t.depth // width }}u * {{ loads }}u;
+    let {{ item }}_k = {{ index }} % {{ t.depth * loads // 4 }}u * {{ 4 // loads }}u;
+    let {{ item }}_side = {{ index }} / {{ t.depth * loads // 4 }}u * {{ loads }}u;
+{% endif %}
+{% if direct[name] %}
+    let {{ item }}_place = {{ item }}_k / 4u * {{ sides[name] + 2 }}u + {{ item }}_slot;
+{% else %}
+    let {{ item }}_place = {{ item }}_k * {{ sides[name] // 4 + 1 }}u + {{ item }}_side / 4u;
 {% endif %}
 {% for j in range(loads) %}
     let {{ item }}_from{{ j }} = {{ name }}_origin(tile.batch, {{ first }} + {{ item }}_side + {{ j }}u);
-{% if j == 0 or modes[name] == "k4" %}
-    var {{ item }}_held{{ j }}: vec4f;
-{% endif %}
 {% endfor %}
+    var {{ item }}_held: vec4f;
 {% endcall %}
 {% endfor %}
 {% for row in range(t.lane_rows) %}
@@ -143,33 +154,30 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     workgroupBarrier();
 {{ read_fragments(0, "var ") }}
     for (k_tile = tile.k_start; k_tile <= k_last; k_tile += {{ t.depth }}u) {
-{% if t.prefetch == 0 %}
+        // The branch also keeps compilers from sinking these loads to where they are used.
         if k_tile < k_last {
 {{ (fetch("a", false) ~ fetch("b", false)) | indent(8, true) }}
         }
-{% else %}
-        let k_next = select(0u, k_tile, k_tile < k_last);
-{{ (fetch("a", false) ~ fetch("b", false)) | indent(4, true) }}
-{% endif %}
 {% for k in range(t.depth - 1) %}
-{{ (read_fragments(k + 1, "let ") ~ multiply(k, "")) | indent(4, true) }}
+{{ (read_fragments(k + 1, "let ") ~ multiply(k)) | indent(4, true) }}
 {% endfor %}
         // The next tile's first fragments load during this one's last multiplications.
         buffer ^= 1u;
 {{ (stash("a") ~ stash("b")) | indent(4, true) }}
         workgroupBarrier();
-{{ (read_fragments(0, "") ~ multiply(t.depth - 1, "")) | indent(4, true) }}
+{{ (read_fragments(0, "") ~ multiply(t.depth - 1)) | indent(4, true) }}
     }
 
     // A loop that shifts the results down keeps a fused epilogue from being inlined once for each row.
-    for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ t.emit_rows }}u) {
-{% for row in range(t.emit_rows) %}
+    for (var done = 0u; done < {{ t.lane_rows }}u; done += 2u) {
+        let row = tile.row + (done / 4u * {{ spacing.a }}u + y) * 4u + done % 4u;
+{% for row in range(2) %}
 {% for j in range(vectors.b) %}
-        emit(tile.plane, tile.row + ((done + {{ row }}u) / 4u * {{ down }}u + y) * 4u + (done + {{ row }}u) % 4u, tile.column + (x + {{ j * across }}u) * 4u, c{{ row }}_{{ j }});
+        emit(tile.plane, row + {{ row }}u, tile.column + (x + {{ j * spacing.b }}u) * 4u, c{{ row }}_{{ j }});
 {% endfor %}
 {% endfor %}
-{% for row in range(t.lane_rows - t.emit_rows) %}
-       {% for j in range(vectors.b) %} c{{ row }}_{{ j }} = c{{ row + t.emit_rows }}_{{ j }};{% endfor %}
+{% for row in range(t.lane_rows - 2) %}
+       {% for j in range(vectors.b) %} c{{ row }}_{{ j }} = c{{ row + 2 }}_{{ j }};{% endfor %}
 
 {% endfor %}
     }

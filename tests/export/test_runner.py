@@ -103,6 +103,19 @@ def test_state_that_ends_in_another_buffer(run, tmp_path):
     assert found == [[shuffle().tolist(), shuffle().tolist()], [each.reshape(-1).tolist() for each in (a, b, c)]]
 
 
+def test_a_users_kernel_and_a_tensor_larger_than_one_binding(run, tmp_path):
+    shift = wg.kernel("fn per_thread(i: u32) { out_set(i, x_get(i + u32(by_get(0)))); }", inputs=["x", "by"])
+    size = (128 << 20) // 4 + 1001
+
+    def ends(by):
+        return shift(wg.arange(size)[:: size // 3], by, shape=(2,))
+
+    wg.export(ends, np.array(0), tmp_path)
+    found, error = run('return [await program.call("ends", 2), await failure(() => program.call("ends", 3))];')
+    assert found == [2 * (size // 3), 3 * (size // 3)]
+    assert error == "RangeError: kernel: index 4 is out of range for a tensor of 4 elements"
+
+
 def test_every_type_and_nested_results(run, tmp_path):
     def mixed(flags, numbers, scale, words, nothing):
         picked = wg.where(flags, numbers, -1) * scale

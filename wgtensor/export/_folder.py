@@ -19,7 +19,8 @@ def earlier_files(folder: Path) -> set[str]:
         return set()
     if not folder.is_dir():
         raise NotADirectoryError(f"export: {folder} is a file, but a folder is needed")
-    if not any(folder.iterdir()):
+    # An export that was killed leaves only its unfinished files.
+    if all(path.match(".*.partial") for path in folder.iterdir()):
         return set()
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / MANIFEST).read_bytes())

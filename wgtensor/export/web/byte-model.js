@@ -13,8 +13,8 @@ wgtensorPage.start((program) => {
 
   function numberIn(id) {
     const input = element(id);
-    if (!input.reportValidity()) throw new RangeError(`${input.labels[0].textContent.trim()}: ${input.validationMessage}`);
-    return input.valueAsNumber;
+    if (input.reportValidity()) return input.valueAsNumber;
+    throw new RangeError(`${input.labels[0].textContent.trim()}: ${input.validationMessage}`);
   }
 
   // As in Python, a text that outgrows the context carries on from the latest half of it.

@@ -1,4 +1,4 @@
-"""Gives each group its pipeline, parameters and buffers, and cuts it into dispatches."""
+"""Gives each group its pipeline, its parameters and its buffers."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import MutableSequence
 from typing import Any
 
 from wgtensor.dtypes import WGSL_TYPES, float16, float32, scalar_bits
-from wgtensor.layout import Layout, ceil_div, dense, round_up
+from wgtensor.layout import Layout, ceil_div, dense
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
-from wgtensor.runtime.pipelines import Pipeline, Ranges
 from wgtensor.runtime.pool import Buffer, Pool
 from wgtensor.stream.addressing import access, address
-from wgtensor.stream.codegen import MAP_LANES, WINDOWED, pipeline_for, window_length
+from wgtensor.stream.codegen import MAP_LANES, WINDOWED, pipeline_for
+from wgtensor.stream.cutting import cut
 from wgtensor.stream.fusion import Group, fuse
 from wgtensor.stream.instructions import Instruction, Launch, Operand, Signed, Step, expression
 from wgtensor.stream.values import Value
@@ -114,7 +114,7 @@ class Planner:
         if is_plain and count <= caps.max_groups and seconds <= MAX_SECONDS:
             ready.append(whole)
         else:
-            self._cut(whole, draft, span, ready)
+            ready.extend(cut(whole, list(zip(draft.bound, draft.parts, strict=True)), span, caps))
         for heir, dead in draft.heirs:
             assert heir.buffer is not None
             self.pool.lend(heir.buffer, heir)
@@ -300,43 +300,6 @@ class Planner:
         for each in pinned:
             each.readers -= _PINNED
         self.poison = poison
-
-    def _cut(self, whole: Dispatch, draft: _Draft, span: int, ready: MutableSequence[Dispatch]) -> None:
-        """Queues `whole` in pieces that respect the grid limit, the watchdog and the binding size."""
-        caps = self.caps
-        most = max(int(whole.groups * MAX_SECONDS / max(whole.seconds, MAX_SECONDS)), 1)
-        pieces = ceil_div(whole.groups, min(most, caps.max_groups))
-        # A piece with too few groups would leave most of the device idle.
-        step = min(max(ceil_div(whole.groups, pieces), 2 * caps.cores), caps.max_groups)
-        per_window = window_length(caps) // span if WINDOWED in draft.parts else whole.groups
-        first = 0
-        while first < whole.groups:
-            window = first // per_window
-            count = min(step, whole.groups - first, (window + 1) * per_window - first)
-            share = count / whole.groups
-            ranges = self._ranges(whole.pipeline, whole.buffers, draft, window)
-            params = _word(first) + whole.params[4:]
-            costs = (whole.seconds * share, whole.flops * share, whole.traffic * share)
-            ready.append(Dispatch(whole.pipeline, whole.buffers, ranges, params, count, *costs))
-            first += count
-
-    def _ranges(self, pipeline: Pipeline, buffers: tuple[Buffer, ...], draft: _Draft, window: int) -> Ranges:
-        caps = self.caps
-        ranges = []
-        for index, (value, parts) in enumerate(zip(draft.bound, draft.parts, strict=True)):
-            element_bytes = 2 if value.dtype is float16 and caps.f16 else 4
-            # A user's kernel is bounds-checked against the tensor, not against its padded buffer.
-            end = value.capacity if pipeline.trusted else max(round_up(value.size * element_bytes, 4), 4)
-            if parts == WINDOWED:
-                length = window_length(caps) * element_bytes
-                starts = [window * length]
-            else:
-                length = end if parts == 1 else caps.part_bytes
-                starts = [part * length for part in range(parts)]
-            ranges += [(index, start, max(min(length, end - start), 4)) for start in starts]
-        if len(buffers) > len(draft.bound):
-            ranges.append((len(draft.bound), 0, self.fault.size))
-        return tuple(ranges)
 
 
 def _orphan_read(reads: dict[int, tuple[Value, int]], new: Value) -> tuple[Value | None, int | None]:

@@ -6,6 +6,7 @@ import numbers
 import operator
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wgtensor import dtypes, layout, wgsl
@@ -16,6 +17,9 @@ from wgtensor.ops.core import ArrayLike, as_tensor, compute, dense, filled
 from wgtensor.stream import Fault, Kernel, stream
 from wgtensor.stream.codegen import pipeline_for
 from wgtensor.stream.instructions import Signed
+from wgtensor.wgsl.user.bounds import clamp_indices
+from wgtensor.wgsl.user.forms import SCALAR, Form
+from wgtensor.wgsl.user.tokens import SourceError, refuse_unchecked_access, without_comments
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -24,7 +28,6 @@ _START = "// The user's source follows.\n"
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _RESERVED = re.compile(r"shape|dtype|grid|zero|first_group|fault_site|(wg_|fused).*")
 _ENTRY = re.compile(r"\bfn\s+(per_thread|per_group)\b")
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 # naga quotes lines after their numbers and marks the culprit with carets; Tint writes ":line:column error:".
 _NAGA_LINE = re.compile(r"^ *(\d+) │.*\n *│[ │╭]*\^", re.MULTILINE)
 _ANY_LINE = re.compile(r":(\d+):\d+")
@@ -41,14 +44,17 @@ class UserKernel:
         self.name = name
         self._inputs, self._outputs, self._params, self._lanes = inputs, outputs, params, lanes
         self._lines = source.splitlines()
-        entries = _ENTRY.findall(_COMMENT.sub("", source))
+        try:
+            # The linker and the header look for declarations and directives at the start of a line.
+            self._code = without_comments(source)
+            refuse_unchecked_access(self._code)
+        except SourceError as error:
+            raise CompileError(self._at_line(error.line, str(error))) from None
+        entries = _ENTRY.findall(self._code)
         if len(entries) != 1:
             raise CompileError(f"{name}: define either fn per_thread(i: u32) or fn per_group(group: u32, lane: u32)")
         self._entry = entries[0]
-        frame = wgsl.render("user/frame.wgsl", inputs=inputs, outputs=outputs, lanes=lanes, entry=self._entry)
-        # The linker and the header look for declarations and directives at the start of a line.
-        body = "\n".join(line.strip() for line in self._lines)
-        self._kernel = Kernel("", name, {}, {}, None, 0, (), frame + _START + body)
+        self._frame = wgsl.render("user/frame.wgsl", inputs=inputs, outputs=outputs, lanes=lanes, entry=self._entry)
         label = name.replace("{", "{{").replace("}", "}}")
         self._fault = Fault(IndexError, label + ": index {value} is out of range for a tensor of {limit} elements")
 
@@ -82,6 +88,19 @@ class UserKernel:
         outputs = [compute("astype", "a != 0u", x.dtype, a=x) if x.dtype is dtypes.bool_ else x for x in outputs]
         record_several(self.name, [x for x in outputs if x.dtype.kind == "f"], inputs, self._refuse_backward, ())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        tensors = (*self._inputs, *self._outputs)
+        provided: dict[str, Form] = {f"{each}_{part}": SCALAR for each in tensors for part in ("get", "size", "t")}
+        provided["params"] = dict.fromkeys(self._params, SCALAR)
+        try:
+            return self._framed(clamp_indices(self._code, provided))
+        except SourceError as error:
+            raise CompileError(self._at_line(error.line, str(error))) from None
+
+    def _framed(self, code: str) -> Kernel:
+        return Kernel("", self.name, {}, {}, None, 0, (), self._frame + _START + code)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         names = [*self._inputs, *self._params]
@@ -125,7 +144,15 @@ class UserKernel:
                 f"adapter are {caps.max_bindings} and {caps.max_lanes}"
             )
         fields = tuple((name, WGSL_TYPES[self._params.get(name, dtypes.uint32)]) for name in (*params, "fault_site"))
-        pipeline = pipeline_for(caps, (self._kernel, bound, fields, True, (), (), None, 1))
+        try:
+            self._build(self._kernel, bound, fields)
+        except CompileError:
+            # The compiler explains a mistake best in the source as it was written. That version never runs.
+            self._build(self._framed(self._code), bound, fields)
+            raise
+
+    def _build(self, kernel: Kernel, bound: tuple[Any, ...], fields: tuple[Any, ...]) -> None:
+        pipeline = pipeline_for(stream.caps, (kernel, bound, fields, True, (), (), None, 1))
         if pipeline.handle is None:
             try:
                 stream.device.pipelines.compile([pipeline])
@@ -137,12 +164,15 @@ class UserKernel:
         """The compiler's message, in terms of the user's own lines."""
         marked = [*reversed(_NAGA_LINE.findall(message)), *_ANY_LINE.findall(message)]
         number = next((n for each in marked if 0 < (n := int(each) - lines_before) <= len(self._lines)), None)
-        quoted = {line.strip() for line in self._lines}
+        quoted = set(self._code.splitlines())
         lines = (_PREFIX.sub("", line).strip().removeprefix("= ") for line in message.splitlines())
         first, *rest = dict.fromkeys(line for line in lines if not _NOISE.fullmatch(line) and line not in quoted)
         if number is None:
             return "\n".join([f"{self.name}: {first}", *rest])
-        return "\n".join([f"{self.name}, line {number}: {first}", f"    {self._lines[number - 1].strip()}", *rest])
+        return "\n".join([self._at_line(number, first), *rest])
+
+    def _at_line(self, number: int, reason: str) -> str:
+        return f"{self.name}, line {number}: {reason}\n    {self._lines[number - 1].strip()}"
 
     def _refuse_backward(self, gradients: Any) -> NoReturn:
         raise RuntimeError(f"{self.name}: a kernel has no gradient; call it inside a Function, or detach its inputs")
@@ -162,6 +192,7 @@ def kernel(
     The source defines `fn per_thread(i: u32)`, or `fn per_group(group: u32, lane: u32)` if its lanes cooperate.
     It reaches a tensor `x` through `x_get(i)`, `x_set(i, value)` and `x_size()`, with flat row-major indices,
     and a parameter `p` as `params.p`. An index out of range raises IndexError by the next readback.
+    An index into one of the source's own arrays, vectors or matrices is clamped to its last element.
 
     Call the result with the inputs and parameters, by position or name. The outputs start as zeros, with the
     first input's shape and type unless `shape=` or `dtype=` gives others (for all, or as a dict by name).

@@ -27,6 +27,13 @@ fn {{ name }}_set(i: u32, value: {{ name }}_t) {
 {% endif %}
 {% endfor %}
 
+// `bounds.py` wraps each of the user's indices in these, whose names no variable of theirs can hide.
+alias wg_bounds_u32 = u32;
+
+fn wg_bounds_clamp(index: u32, count: u32) -> u32 {
+    return min(index, count - 1u);
+}
+
 @compute @workgroup_size({{ lanes }})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
 {% if entry == "per_group" %}

@@ -55,13 +55,7 @@ def test_a_dead_result_costs_nothing_and_a_live_intermediate_is_kept():
     assert_close(last, 2 * A + 2)
 
 
-@pytest.fixture
-def many_bindings():
-    if stream.caps.max_bindings < 32:
-        pytest.skip("this adapter's limit on bindings cuts the chain")
-
-
-def test_a_backward_pass_fuses_with_its_forward_pass(many_bindings):
+def test_a_backward_pass_fuses_with_its_forward_pass():
     x, seed = wg.tensor(A, requires_grad=True), wg.tensor(B)
     with counting() as count:
         gelu(wg, x).backward(seed)
@@ -86,7 +80,7 @@ def adam(xp, weight, gradient, mean, square):
     weight -= 0.01 * (mean / 0.1) / (xp.sqrt(square / 0.001) + 1e-8)
 
 
-def test_a_hand_written_adam_is_one_kernel_that_works_in_place(many_bindings):
+def test_a_hand_written_adam_is_one_kernel_that_works_in_place():
     arrays = [A.copy(), B.copy(), C.copy(), C * C]
     tensors = [wg.tensor(each) for each in arrays]
     buffers = [each._storage.value.buffer for each in tensors]
@@ -104,7 +98,22 @@ def test_the_sum_of_40_tensors_is_cut_by_the_binding_limit():
         tensors = [wg.tensor([n, 1.0]) for n in range(40)]
         with counting() as count:
             total = sum(tensors[1:], tensors[0])
-        assert (total.tolist(), count.kernels) == ([780, 40], 8)
+        assert (total.tolist(), count.kernels) == ([780, 40], 7)
+
+
+def test_a_value_takes_one_binding_for_each_layout_however_often_it_is_read():
+    def program(a, b):
+        total = a
+        for _ in range(6):
+            total = total + a + b + b.T
+        return total
+
+    with stream.limited(max_bindings=4):
+        a, b = wg.tensor(A), wg.tensor(B)
+        with counting() as count:
+            result = program(a, b)
+    assert count.kernels == 1
+    assert_close(result, program(A, B))
 
 
 def test_new_scalars_and_sizes_need_no_new_shader():

@@ -33,7 +33,7 @@ class Group:
         self.steps: list[Step] = []
         #: The launch's output that steps may continue from.
         self.seed: Value | None = None
-        #: An upper bound.
+        #: An upper bound that is cheap to keep. Near the limit, `_count_bindings` gives a tight one.
         self.bindings = bindings
 
     def instructions(self) -> list[Instruction]:
@@ -117,9 +117,9 @@ def _place_step(step: Step, position: int, groups: list[Group], caps: Capabiliti
         source = value.group
         if source is None or source is group:
             continue
-        if group is None and _fits(source, None, bindings, caps):
+        if group is None and _fits(source, None, step, bindings, caps):
             group = source
-        elif group is not None and _fits(group, source, bindings, caps):
+        elif group is not None and _fits(group, source, step, bindings, caps):
             _merge(group, source)
         else:
             source.close()
@@ -132,11 +132,13 @@ def _place_step(step: Step, position: int, groups: list[Group], caps: Capabiliti
     group.steps.append(step)
     group.position = position
     group.bindings += bindings
+    if group.bindings > caps.max_bindings:
+        group.bindings = _count_bindings([group], None, caps)
     step.out.group = group
     return group
 
 
-def _fits(group: Group, other: Group | None, bindings: int, caps: Capabilities) -> bool:
+def _fits(group: Group, other: Group | None, step: Step, bindings: int, caps: Capabilities) -> bool:
     steps, has_launch = len(group.steps), group.launch is not None
     if other is not None:
         if has_launch and other.launch is not None:
@@ -144,7 +146,38 @@ def _fits(group: Group, other: Group | None, bindings: int, caps: Capabilities) 
         steps, has_launch = steps + len(other.steps), has_launch or other.launch is not None
         bindings += other.bindings - 1
     limit = MAX_STEPS_IN_LAUNCH if has_launch else MAX_STEPS
-    return steps < limit and group.bindings + bindings - 1 <= caps.max_bindings
+    return steps < limit and (
+        group.bindings + bindings - 1 <= caps.max_bindings
+        or _count_bindings([group] if other is None else [group, other], step, caps) <= caps.max_bindings
+    )
+
+
+def _count_bindings(groups: list[Group], joining: Step | None, caps: Capabilities) -> int:
+    """What `groups` and a step that is about to join them would bind as one kernel, if it ended there."""
+    steps = [step for group in groups for step in group.steps]
+    absorbed: list[Value] = []
+    if joining is not None:
+        steps.append(joining)
+        absorbed = joining.reads
+    computed = {step.out for step in steps}
+    count = 0
+    for group in groups:
+        if group.launch is not None and group.seed is not None:
+            computed.add(group.seed)
+            count += _launch_bindings(group.launch, caps) - caps.parts(group.seed.capacity)
+    # A value takes a binding for each layout that it is read through, however often.
+    for operand in {operand for step in steps for operand in step.operands}:
+        if not isinstance(operand, bytes) and (value := operand[0]) is not None and value not in computed:
+            count += caps.parts(value.capacity)
+    stored = [value for value in computed if value.readers > absorbed.count(value) or value.is_held()]
+    return count + sum([caps.parts(value.capacity) for value in stored])
+
+
+def _launch_bindings(launch: Launch, caps: Capabilities) -> int:
+    bindings = int(launch.fault is not None)
+    for value in (*launch.inputs.values(), *launch.outputs.values()):
+        bindings += caps.parts(value.capacity)
+    return bindings
 
 
 def _merge(group: Group, other: Group) -> None:
@@ -165,9 +198,7 @@ def _absorb_read(value: Value, caps: Capabilities) -> int:
 
 
 def _place_launch(launch: Launch, position: int, groups: list[Group], caps: Capabilities) -> Group:
-    bindings = int(launch.fault is not None)
-    for value in (*launch.inputs.values(), *launch.outputs.values()):
-        bindings += caps.parts(value.capacity)
+    bindings = _launch_bindings(launch, caps)
     fused = launch.inputs.get(launch.fuses or "")
     for value in launch.reads:
         if value.group is not None and (value is not fused or launch.reads.count(value) > 1):
@@ -175,11 +206,12 @@ def _place_launch(launch: Launch, position: int, groups: list[Group], caps: Capa
 
     if fused is not None and (group := fused.group) is not None:
         group.close()
+        room = caps.max_bindings - bindings + 1
         if (
             group.launch is None
             and position - group.position <= _MAX_DELAY
             and len(group.steps) <= MAX_STEPS_IN_LAUNCH
-            and group.bindings + bindings - 1 <= caps.max_bindings
+            and (group.bindings <= room or _count_bindings([group], None, caps) <= room)
         ):
             fused.readers -= 1
             group.launch, group.position = launch, position

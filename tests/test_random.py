@@ -65,7 +65,7 @@ def test_seeds_and_states_reproduce():
 
 def test_uniform():
     x, y = (random.uniform(-2, 3, COUNT).numpy() for _ in range(2))
-    assert stats.kstest(x, "uniform", (-2, 5)).pvalue > SIGNIFICANCE
+    assert stats.kstest(x, stats.uniform(-2, 5).cdf).pvalue > SIGNIFICANCE
     assert stats.pearsonr(x, y).pvalue > SIGNIFICANCE
     assert stats.pearsonr(x[1:], x[:-1]).pvalue > SIGNIFICANCE
 
@@ -77,7 +77,7 @@ def test_uniform_never_rounds_up_to_its_bound():
 
 def test_normal():
     x = random.normal(1, 2, COUNT).numpy()
-    assert stats.kstest(x, "norm", (1, 2)).pvalue > SIGNIFICANCE
+    assert stats.kstest(x, stats.norm(1, 2).cdf).pvalue > SIGNIFICANCE
     assert stats.binomtest(int((abs(x - 1) > 6).sum()), COUNT, 2 * special.ndtr(-3)).pvalue > SIGNIFICANCE
 
 
@@ -103,7 +103,7 @@ def test_randint():
     # Reducing only 32 bits to this range would make every third value twice as likely.
     wide = random.randint(-(2**31), 2**30, COUNT).numpy().astype(int)
     assert stats.chisquare(np.bincount(wide % 3)).pvalue > SIGNIFICANCE
-    assert stats.kstest(wide, "uniform", (-(2**31), 3 * 2**30)).pvalue > SIGNIFICANCE
+    assert stats.kstest(wide, stats.uniform(-(2**31), 3 * 2**30).cdf).pvalue > SIGNIFICANCE
 
 
 def test_bernoulli():

@@ -1,5 +1,6 @@
 """Runs Python under mpiexec."""
 
+import functools
 import importlib.util
 import os
 import shutil
@@ -29,16 +30,34 @@ def script(code):
     return ["-c", _PRELUDE + textwrap.dedent(code)]
 
 
-def mpiexec(arguments, *, ranks=2, cwd=ROOT, succeeds=True):
-    """Gives the job's `.stdout`, `.stderr` and `.returncode`. A hang fails the test."""
+def _launch(arguments, ranks, cwd, timeout):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     command = [_MPIEXEC, "-n", str(ranks), sys.executable, "-W", "ignore", *map(str, arguments)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cwd, env=os.environ | {"PYTHONPATH": path}, encoding="utf-8", **pipes) as job:
         try:
-            out, err = job.communicate(timeout=180)
+            out, err = job.communicate(timeout=timeout)
         finally:
             # Unlike a kill, this lets the launcher end its ranks.
             job.terminate()
-    assert (job.returncode == 0) == succeeds, out + err
     return subprocess.CompletedProcess(command, job.returncode, out, err)
+
+
+@functools.cache
+def _refusal(ranks):
+    """Why a job that does not use wgtensor cannot start here, if it cannot. Open MPI refuses root, for one."""
+    try:
+        trial = _launch(["-c", f"from mpi4py import MPI; assert MPI.COMM_WORLD.size == {ranks}"], ranks, ROOT, 60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    words = (trial.stderr + trial.stdout).replace("--", "").split()
+    return f"status {trial.returncode}: {' '.join(words)[:200]}" if trial.returncode else None
+
+
+def mpiexec(arguments, *, ranks=2, cwd=ROOT, succeeds=True):
+    """Gives the job's `.stdout`, `.stderr` and `.returncode`. A hang fails the test."""
+    if refusal := _refusal(max(ranks, 2)):
+        pytest.skip(f"mpiexec cannot start a job here ({refusal})")
+    job = _launch(arguments, ranks, cwd, 180)
+    assert (job.returncode == 0) == succeeds, job.stdout + job.stderr
+    return job

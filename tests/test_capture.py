@@ -490,3 +490,28 @@ def test_counters_and_logs_do_not_record_again():
         for size in [1, 2] * 20:
             step(wg.ones(size))
     assert (count, counts, named, len(log)) == (2, [2], {"calls": 2}, 2)
+
+
+class Stack(nn.Sequential):
+    """A user's class, whose forward method is the library's."""
+
+
+@pytest.mark.parametrize("container", [nn.Sequential, Stack])
+def test_layers_that_change_between_calls(container):
+    def program(wrap):
+        wg.random.seed(0)
+        inner = container(nn.Linear(2, 2, bias=False), nn.ReLU(), nn.LeakyReLU())
+        model = container(inner).requires_grad_(False)
+        run = wrap(lambda: model(wg.tensor([[1.0, -2.0], [-1.0, 2.0]])))
+        yield run()
+        for change in (
+            lambda: inner.__setitem__(1, nn.Tanh()),
+            lambda: inner.append(nn.Sigmoid()),
+            lambda: inner.pop(1),
+            lambda: setattr(inner[1], "negative_slope", 0.5),
+            lambda: setattr(inner[0], "bias", nn.Parameter([1.0, 2.0], requires_grad=False)),
+        ):
+            change()
+            yield from (run(), run())
+
+    assert_as_eager(program, recordings=6)

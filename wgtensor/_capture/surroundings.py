@@ -180,7 +180,10 @@ class Surroundings:
                     self._look_into_function(method, (value,))
                 elif isinstance(member, types.MemberDescriptorType) or not hasattr(member, "__get__"):
                     self._watch(attribute, partial(getattr, value, attribute), names)
-        if callable(value) and not _is_users(type(value).__module__):
+        if "_revision" in own:
+            self._watch(f"the members of {name}", partial(own.get, "_revision"), names)
+        # A user's subclass may inherit its forward method from a library.
+        if callable(value) and not _is_users(getattr(getattr(type(value), "forward", type(value)), "__module__", "")):
             self._look_into_layer(own, name, names)
 
     def _look_into_layer(self, own: dict[str, Any], name: str, names: frozenset[str]) -> None:
@@ -188,7 +191,11 @@ class Surroundings:
         for attribute, each in own.items():
             if callable(each):
                 self._queue.append((each, name, names))
-            elif isinstance(each, int | float | str) and not attribute.startswith("_") and attribute != "training":
+            elif (
+                isinstance(each, int | float | str | tuple | None)
+                and not attribute.startswith("_")
+                and attribute != "training"
+            ):
                 self._watch(attribute, partial(own.get, attribute, _MISSING), names)
 
     def settle(self, used: Container[Storage | None]) -> None:

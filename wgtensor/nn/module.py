@@ -44,9 +44,11 @@ class Module:
     _modules: dict[str, Module | None]
     _transient_buffers: set[str]
     _mode: Settings
+    #: Counts changes of members, so that captured functions notice a new or replaced layer.
+    _revision: int
 
     def __init__(self) -> None:
-        vars(self).update(_parameters={}, _buffers={}, _modules={}, _transient_buffers=set())
+        vars(self).update(_parameters={}, _buffers={}, _modules={}, _transient_buffers=set(), _revision=0)
         self._mode = Settings(training=True)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +82,12 @@ class Module:
             if name in vars(self).get(table, ()):
                 del vars(self)[table][name]
                 self._transient_buffers.discard(name)
+                self._revise()
                 _retire(old)
+
+    def _revise(self) -> None:
+        if stream.recorder is None:
+            self._revision += 1
 
     def _register(self, table: dict[str, Any], name: str, value: Any, kind: type) -> None:
         owner = type(self).__name__
@@ -91,6 +98,8 @@ class Module:
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{owner}.{name}: needs a {kind.__name__} or None, not {type(value).__name__}")
         old = vars(self).get(name)
+        if old is not value:
+            self._revise()
         if name in table:
             if old is not value:
                 _retire(old)

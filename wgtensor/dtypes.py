@@ -44,6 +44,11 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
     raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16 or float32")
 
 
+def is_narrowed_integer(dtype: Any) -> bool:
+    """Whether `dtype` asks for a 64-bit integer, and so for values that the type standing for it may not hold."""
+    return np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize > 4
+
+
 def promote(first: DType, second: DType) -> DType:
     """NumPy's result type, narrowed to a supported one."""
     return first if first is second else canonical(np.promote_types(first, second))

@@ -14,7 +14,7 @@ from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.dtypes import DType
 from wgtensor.layout import Shape
-from wgtensor.ops import core, elementwise, generator, manipulation, reductions, sorting, views
+from wgtensor.ops import core, generator, manipulation, reductions, sorting, views
 from wgtensor.ops.core import ArrayLike
 from wgtensor.ops.formula import Formula
 from wgtensor.ops.generator import BITS, draw
@@ -213,7 +213,7 @@ def categorical(
     # Large logits would round the noise away.
     peak = reductions.max(logits, axis=-1, keepdims=True)
     invalid = core.compute("categorical", "-i32(is_nan(a) || (is_inf(a) && sign_bit(a)))", dtypes.int32, a=peak)
-    elementwise.refuse_negative(invalid, "categorical", "categorical: a row of logits has a NaN, or is all -inf")
+    core.refuse_negative(invalid, "categorical", "categorical: a row of logits has a NaN, or is all -inf")
     shape = layout.as_shape((*shape, logits.shape[-1]), "categorical")
     noisy = draw(
         "categorical", f"opaque(gap(a, peak)) + random_gumbel({BITS})", dtypes.float32, shape, a=logits, peak=peak

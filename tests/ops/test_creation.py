@@ -60,3 +60,9 @@ def test_inspection():
     assert info.dtypes(kind="integral") == {"int32": wg.int32, "uint32": wg.uint32}
     assert info.default_dtypes()["real floating"] == wg.zeros(1).dtype
     assert wg.zeros((1,) * info.capabilities()["max dimensions"]).size == 1
+
+
+@pytest.mark.parametrize("convert", [wg.tensor, np.array, list])
+def test_questions_about_shape(convert):
+    x = convert([[1, 2, 3], [4, 5, 6]])
+    assert (wg.shape(x), wg.ndim(x), wg.size(x), wg.size(x, -1)) == ((2, 3), 2, 6, 3)

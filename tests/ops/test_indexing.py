@@ -287,3 +287,15 @@ def test_a_bad_index_on_the_device_raises_by_the_next_readback_and_writes_nothin
     with pytest.raises(IndexError, match="index 3 is out of range for axis 1 with size 3"):
         x.numpy()
     assert x.tolist() == [[0, 0, 0], [0, 6, 0]]
+
+
+def test_scatter_add_with_an_index_for_each_element():
+    """Broadcasting these updates over whole rows would fit too, but nobody means that."""
+    x, updates = wg.zeros((2, 3), requires_grad=True), wg.tensor([[1.0, 2.0, 3.0]], requires_grad=True)
+    out = wg.scatter_add(x, [[0, 1, 0]], updates)
+    out.backward(np.arange(6.0).reshape(2, 3))
+    assert out.tolist() == [[1, 0, 3], [0, 2, 0]]
+    assert (x.grad.tolist(), updates.grad.tolist()) == ([[0, 1, 2], [3, 4, 5]], [[0, 4, 2]])
+    assert wg.scatter_add(x, [[2, 2], [0, -1]], [[1, 2], [3, 4]], axis=1).tolist() == [[0, 0, 3], [3, 0, 4]]
+    with pytest.raises(IndexError, match="outside axis 1"):
+        wg.scatter_add(x, [[0, 1]], [[1, 2]], axis=1)

@@ -212,3 +212,15 @@ def test_a_failed_write_changes_nothing():
         y[...] = wg.ones(3)
     y.sum().backward()
     assert (y.tolist(), x.grad.tolist()) == ([2, 4], [2, 2])
+
+
+@pytest.mark.parametrize("convert", [wg.astype, wg.asarray])
+@pytest.mark.parametrize("beyond", [np.uint32(2**31), np.float32(2**31), np.float32(-3e9)], ids=str)
+def test_a_number_that_only_int64_holds_is_refused(convert, beyond):
+    with pytest.raises(OverflowError, match="does not fit in int32"):
+        convert(wg.tensor(np.array([7, beyond], beyond.dtype)), np.int64).numpy()
+
+
+def test_conversions_that_numpy_makes_in_32_bits_are_not_refused():
+    assert wg.tensor([-(2.0**31), 2.0**31 - 128]).astype(int).tolist() == [-(2**31), 2**31 - 128]
+    assert wg.tensor([2**32 - 1], wg.uint32).astype(wg.int32).tolist() == [-1]

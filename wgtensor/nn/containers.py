@@ -91,11 +91,17 @@ class _Numbered(Module):
 class ModuleList(_Numbered):
     """A list whose modules count as children."""
 
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__(modules)
+
 
 class ParameterList(_Numbered):
     """A list of `Parameter`s that count as the module's own."""
 
     _kind = Parameter
+
+    def __init__(self, values: Iterable[Parameter] | None = None) -> None:
+        super().__init__(values)
 
 
 class Sequential(_Numbered):

@@ -8,6 +8,7 @@ from wgtensor.ops.core import ArrayLike
 from wgtensor.ops.exponentials import sigmoid
 from wgtensor.ops.formula import Formula
 from wgtensor.ops.trigonometry import tanh
+from wgtensor.ops.views import applied
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -29,13 +30,13 @@ _SOFTPLUS = Formula(
 )
 
 
-def relu(x: ArrayLike) -> Tensor:
+def relu(x: ArrayLike, inplace: bool = False) -> Tensor:
     """`maximum(x, 0)`, with a gradient of 0 at 0. NaN stays NaN.
 
     >>> F.relu(wg.tensor([-1.0, 2.0])).tolist()
     [0.0, 2.0]
     """
-    return _RELU(x)
+    return applied("relu", _RELU, x, inplace)
 
 
 def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
@@ -45,19 +46,19 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     return _GELUS[approximate](x)
 
 
-def silu(x: ArrayLike) -> Tensor:
+def silu(x: ArrayLike, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return _SILU(x)
+    return applied("silu", _SILU, x, inplace)
 
 
-def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(x: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return _LEAKY_RELU(x, float(negative_slope))
+    return applied("leaky_relu", lambda each: _LEAKY_RELU(each, float(negative_slope)), x, inplace)
 
 
-def elu(x: ArrayLike, alpha: float = 1.0) -> Tensor:
+def elu(x: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return _ELU(x, float(alpha))
+    return applied("elu", lambda each: _ELU(each, float(alpha)), x, inplace)
 
 
 def softplus(x: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

@@ -36,8 +36,8 @@ _FINITE, _INFINITE, _NAN = range(3)
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 # Library code that reads as a user's does, and so is worth naming in a message.
 _MODEL_CODE = ("wgtensor.models", "wgtensor.training")
-# These run users' functions, whose ops are judged one by one.
-_WRAPPERS = ("wgtensor.ops.custom", "wgtensor.ops.recompute")
+# These only pass a call on, to an op or to a user's function whose ops are judged one by one.
+_WRAPPERS = ("wgtensor.ops.custom", "wgtensor.ops.keywords", "wgtensor.ops.recompute")
 _PLUMBING_MODULES = ("wgtensor.ops.core", "wgtensor.ops.formula", "wgtensor.ops.reducer")
 _PLUMBING_LABELS = ("copy", "astype", "assign")
 

@@ -13,6 +13,7 @@ from wgtensor.layout import Layout, Shape
 from wgtensor.ops import flash
 from wgtensor.ops.core import ArrayLike, as_float, as_tensor, blank, compute, dense, filled, look
 from wgtensor.ops.dropout import dropout
+from wgtensor.ops.keywords import also_named
 from wgtensor.ops.logic import where
 from wgtensor.ops.manipulation import concat
 from wgtensor.ops.precision import product_dtype
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _NAME = "scaled_dot_product_attention"
 
 
+@also_named(query="q", key="k", value="v")
 def scaled_dot_product_attention(
     q: ArrayLike,
     k: ArrayLike,

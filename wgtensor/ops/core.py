@@ -12,7 +12,7 @@ from wgtensor import dtypes, layout
 from wgtensor.autograd.graph import Variable, wrap
 from wgtensor.dtypes import WGSL_TYPES, DType, Scalar
 from wgtensor.layout import Layout, Shape
-from wgtensor.stream import Expression, expression, kernel, stream
+from wgtensor.stream import Expression, Fault, expression, kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -117,6 +117,17 @@ def compute(label: str, code: str, dtype: DType, shape: Shape | None = None, /, 
     out = blank(shape, dtype)
     stream.step(expression(label, code, tuple(zip(operands, types, strict=True)), dtype), inputs, out, layouts)
     return out
+
+
+def refuse_negative(x: Tensor, op: str, message: str, error: type[Exception] = ValueError) -> None:
+    """Makes the next readback raise `error` if the int32 tensor `x` has a negative element."""
+    stream.launch(
+        kernel("math/refuse_negative.wgsl", op, span=256, streams=("x",)),
+        layout.ceil_div(x.size, 256),
+        reads={"x": dense(x)},
+        params={"count": x.size},
+        fault=Fault(error, message),
+    )
 
 
 @cache

@@ -96,7 +96,7 @@ def _from_data(op: str, data: Any, dtype: Any, device: Any, copy: bool | None) -
         target = _chosen(op, dtype, data.dtype, device)
         if copy is False and target is not data.dtype:
             raise ValueError(f"{op}: converting {data.dtype} to {target} needs a copy, but copy is False")
-        return astype(data, target, copy=bool(copy))
+        return astype(data, target if dtype is None else dtype, copy=bool(copy))
     check_device(device, op)
     if copy is False:
         raise ValueError(f"{op}: host data must be copied to the device, but copy is False")

@@ -24,10 +24,13 @@ __all__ = [
     "inf",
     "isdtype",
     "nan",
+    "ndim",
     "newaxis",
     "pi",
     "promote_types",
     "result_type",
+    "shape",
+    "size",
 ]
 
 e = math.e
@@ -57,6 +60,22 @@ def _dtype_of(x: Any, op: str) -> DType:
     if x is None:
         raise TypeError(f"{op}: None is not a data type")
     return dtypes.canonical(x.dtype if isinstance(x, Variable | np.ndarray | np.generic) else x, op)
+
+
+def shape(x: Any, /) -> layout.Shape:
+    """The shape of a tensor, an array or nested lists."""
+    return x.shape if isinstance(x, Variable) else np.shape(x)
+
+
+def ndim(x: Any, /) -> int:
+    """The number of axes."""
+    return len(shape(x))
+
+
+def size(x: Any, /, axis: int | None = None) -> int:
+    """The number of elements, in all or along `axis`."""
+    sizes = shape(x)
+    return math.prod(sizes) if axis is None else sizes[layout.normalize_axis(axis, len(sizes), "size")]
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

@@ -9,6 +9,7 @@ import numpy as np
 from wgtensor.autograd.graph import record
 from wgtensor.ops.core import ArrayLike, as_tensor
 from wgtensor.ops.generator import BITS, draw, next_key
+from wgtensor.ops.views import applied
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -19,7 +20,7 @@ __all__ = ["dropout"]
 _MASKED = f"select(a * scale, 0.0, ({BITS}.x >> 1u) < threshold)"
 
 
-def dropout(x: ArrayLike, p: float = 0.5, training: bool = True) -> Tensor:
+def dropout(x: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """While training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
 
     >>> set(F.dropout(wg.ones(100), 0.5).tolist()) == {0.0, 2.0}
@@ -32,6 +33,8 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool = True) -> Tensor:
         return x
     if x.dtype.kind != "f":
         raise TypeError(f"dropout: needs a float tensor, not {x.dtype}")
+    if inplace:
+        return applied("dropout", lambda each: dropout(each, p), x, inplace)
     scale, threshold = 1 / (1 - float(p)) if p < 1 else 0.0, np.uint32(round(float(p) * 2**31))
 
     def masked(a: Tensor, key: Tensor) -> Tensor:

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wgtensor import dtypes, layout
+from wgtensor import dtypes
 from wgtensor.autograd.graph import Variable
-from wgtensor.ops.core import ArrayLike, as_tensor, dense, filled
+from wgtensor.ops.core import ArrayLike, as_tensor, filled, refuse_negative
 from wgtensor.ops.formula import Formula, gather_operands
-from wgtensor.stream import Fault, kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -277,17 +276,6 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     if dtype is dtypes.int32 and exponent.dtype is dtypes.int32 and out.size:
         refuse_negative(as_tensor(exponent, "pow"), "pow", _NEGATIVE_POWER)
     return out
-
-
-def refuse_negative(x: Tensor, op: str, message: str) -> None:
-    """Makes the next readback raise ValueError if the int32 tensor `x` has a negative element."""
-    stream.launch(
-        kernel("math/refuse_negative.wgsl", op, span=256, streams=("x",)),
-        layout.ceil_div(x.size, 256),
-        reads={"x": dense(x)},
-        params={"count": x.size},
-        fault=Fault(ValueError, message),
-    )
 
 
 def clip(

@@ -172,7 +172,8 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int 
     """A copy of `x` with `updates` added to its slices at `indices` along `axis`, like `np.add.at`.
 
     `updates` broadcasts to the shape of `take(x, indices, axis)`. Every occurrence of a repeated index counts, and
-    the sums are the same on every run.
+    the sums are the same on every run. If `indices` has as many axes as `x` and the shape of `updates`, each index
+    places one element instead, as in `take_along_axis` and `torch.scatter_add`.
 
     >>> wg.scatter_add(wg.zeros(3), [0, 2, 0], [1.0, 2.0, 4.0]).tolist()
     [5.0, 0.0, 2.0]
@@ -183,8 +184,13 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int 
         updates = np.asarray(updates)
     if updates.size and updates.dtype.kind not in {"b": "b", "f": "biuf"}.get(x.dtype.kind, "biu"):
         raise TypeError(f"{op}: cannot add {updates.dtype} updates to a {x.dtype} tensor")
-    if x.dtype is dtypes.bool_:
-        counts = selection.accumulate(op, converted(x, dtypes.int32), rows, as_tensor(updates, op), axis)
-        return converted(counts, x.dtype)
-    updates = _stored_as(updates, dtypes.float32 if x.dtype.kind == "f" else x.dtype, op)
-    return selection.accumulate(op, x, rows, updates, axis)
+    table = converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
+    updates = _stored_as(updates, dtypes.float32 if x.dtype.kind == "f" else table.dtype, op)
+    if x.ndim == rows.ndim > 1 and updates.shape == rows.shape:
+        if any(size != x.shape[each] for each, size in enumerate(rows.shape) if each != axis):
+            raise IndexError(f"{op}: indices of shape {rows.shape} do not match {x.shape} outside axis {axis}")
+        elements = selection.elements_along(x.shape, rows, axis, op)
+        out = reshape(selection.accumulate(op, reshape(table, x.size), elements, updates, 0), x.shape)
+    else:
+        out = selection.accumulate(op, table, rows, updates, axis)
+    return astype(out, x.dtype, copy=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from wgtensor import dtypes, layout
@@ -12,7 +12,7 @@ from wgtensor.autograd.graph import Backward, Node, needs_grad, record
 from wgtensor.autograd.modes import grad_mode
 from wgtensor.dtypes import DType
 from wgtensor.layout import Layout, Shape
-from wgtensor.ops.core import ArrayLike, as_tensor, converted, dense, filled, look, overwrite
+from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted, dense, filled, look, overwrite, refuse_negative
 from wgtensor.ops.datatypes import check_device
 from wgtensor.ops.reducer import sum_to_shape
 
@@ -24,6 +24,11 @@ __all__ = ["ascontiguousarray", "astype", "broadcast_to", "copy", "matrix_transp
 #: What a view inherits about writes. Part of a broadcast view may not look broadcast, yet is still read-only.
 #: An untracked view was taken under no_grad, so the history of its base would miss a write to it.
 Guard: TypeAlias = Literal["read-only", "untracked"]
+
+_BEYOND_INT32 = {
+    dtypes.uint32: "x > 0x7fffffffu",
+    dtypes.float32: "is_finite(x) && (x >= 0x1p31f || x < -0x1p31f)",
+}
 
 
 def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
@@ -132,8 +137,23 @@ def assign(target: Tensor, source: Tensor, op: str = "assignment") -> None:
     base._node = Node(op, base.shape, base.dtype, parents, backward)
 
 
+def applied(op: str, function: Callable[[ArrayLike], Tensor], x: ArrayLike, inplace: bool) -> Tensor:
+    """`function(x)`, which PyTorch's `inplace` has written back to `x`."""
+    if not inplace:
+        return function(x)
+    x = as_tensor(x, op)
+    # The gradient may need the old contents.
+    result = function(copy(x))
+    if result.dtype is not x.dtype:
+        raise TypeError(f"{op}: cannot store a {result.dtype} result in a {x.dtype} tensor")
+    assign(x, result, op)
+    return x
+
+
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` converted to `dtype`. With `copy=False`, `x` itself if it has that type.
+
+    A 64-bit integer type gives int32, and a number that does not fit raises OverflowError by the next readback.
 
     >>> wg.astype(wg.tensor([1.7, -1.7]), wg.int32).tolist()
     [1, -1]
@@ -143,7 +163,10 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
         check_device(device, "astype")
     if not copy and x.dtype is dtype:
         return x
-    dtype = dtypes.canonical(dtype, "astype")
+    wanted, dtype = dtype, dtypes.canonical(dtype, "astype")
+    if x.dtype in _BEYOND_INT32 and dtypes.is_narrowed_integer(wanted):
+        beyond = compute("astype", f"-i32({_BEYOND_INT32[x.dtype]})", dtypes.int32, x=x)
+        refuse_negative(beyond, "astype", "astype: a number does not fit in int32, the widest integer", OverflowError)
     if not copy and x.dtype is dtype:
         return x
     return record("astype", converted(x, dtype), (x,), _unchanged)

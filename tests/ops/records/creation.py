@@ -109,4 +109,4 @@ RECORDS = [
         errors=[(Call(ONES, indexing="yx"), ValueError, "meshgrid: indexing")],
     ),
 ]
-NOT_OPS = [wg.can_cast, wg.finfo, wg.iinfo, wg.isdtype, wg.promote_types, wg.result_type]
+NOT_OPS = [wg.can_cast, wg.finfo, wg.iinfo, wg.isdtype, wg.ndim, wg.promote_types, wg.result_type, wg.shape, wg.size]

@@ -72,6 +72,17 @@ def test_accumulating_a_weights_gradient_is_an_epilogue():
     assert_close(weight.grad, 2 * C.T @ B)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_step_that_reads_two_launches_joins_the_later_one(order):
+    if "timestamp-query" not in stream.device.native.features:
+        pytest.skip("this device has no timestamp queries")
+    a, rows = wg.tensor(A), np.arange(16)
+    with wg.profile() as report:
+        total = wg.add(*[a @ a, wg.take(a, rows, axis=0)][::order])
+    assert "take+add" in [each.name for each in report.kernels]
+    assert_close(total, A @ A + A)
+
+
 def adam(xp, weight, gradient, mean, square):
     mean *= 0.9
     mean += 0.1 * gradient

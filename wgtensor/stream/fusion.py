@@ -112,17 +112,22 @@ def _place_step(step: Step, position: int, groups: list[Group], caps: Capabiliti
         else:
             source.close()
 
-    group = None
+    # Of two launches only one can be joined. Delaying the older would keep its inputs in memory for longer.
+    if len(producers) > 1:
+        producers.sort(key=lambda value: -value.group.position if value.group else 0)
+    group, bound = None, bindings
     for value in producers:
         source = value.group
         if source is None or source is group:
             continue
-        if group is None and _fits(source, None, step, bindings, caps):
-            group = source
-        elif group is not None and _fits(group, source, step, bindings, caps):
-            _merge(group, source)
-        else:
+        joined = _bindings_if_joined(source, group, step, bindings, caps)
+        if joined is None:
             source.close()
+        elif group is None:
+            group, bound = source, joined
+        else:
+            _merge(group, source)
+            bound = joined
     if group is None:
         group = Group(position, None, 0)
         groups.append(group)
@@ -131,25 +136,26 @@ def _place_step(step: Step, position: int, groups: list[Group], caps: Capabiliti
             bindings -= _absorb_read(value, caps)
     group.steps.append(step)
     group.position = position
-    group.bindings += bindings
-    if group.bindings > caps.max_bindings:
-        group.bindings = _count_bindings([group], None, caps)
+    bindings += group.bindings
+    group.bindings = bindings if bindings < bound else bound
     step.out.group = group
     return group
 
 
-def _fits(group: Group, other: Group | None, step: Step, bindings: int, caps: Capabilities) -> bool:
+def _bindings_if_joined(group: Group, other: Group | None, step: Step, bindings: int, caps: Capabilities) -> int | None:
+    """An upper bound for the groups and `step`, which alone takes `bindings`, or None if they do not fit a kernel."""
     steps, has_launch = len(group.steps), group.launch is not None
+    bindings += group.bindings - 1
     if other is not None:
         if has_launch and other.launch is not None:
-            return False
+            return None
         steps, has_launch = steps + len(other.steps), has_launch or other.launch is not None
         bindings += other.bindings - 1
-    limit = MAX_STEPS_IN_LAUNCH if has_launch else MAX_STEPS
-    return steps < limit and (
-        group.bindings + bindings - 1 <= caps.max_bindings
-        or _count_bindings([group] if other is None else [group, other], step, caps) <= caps.max_bindings
-    )
+    if steps >= (MAX_STEPS_IN_LAUNCH if has_launch else MAX_STEPS):
+        return None
+    if bindings > caps.max_bindings:
+        bindings = _count_bindings([group] if other is None else [group, other], step, caps)
+    return bindings if bindings <= caps.max_bindings else None
 
 
 def _count_bindings(groups: list[Group], joining: Step | None, caps: Capabilities) -> int:

@@ -5,7 +5,7 @@ import pytest
 from tests.cli.support import small_config
 from tests.export.support import byte_model, contents_of, manifest_of
 from wgtensor.cli import main
-from wgtensor.models import GPT2, from_pretrained
+from wgtensor.models import GPT2, Llama, LlamaConfig, from_pretrained
 
 
 @pytest.fixture
@@ -14,7 +14,12 @@ def model(tmp_path, monkeypatch):
     return byte_model(tmp_path / "run")
 
 
-def test_the_page_is_also_a_model_folder(model, tmp_path, capsys):
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_the_page_is_also_a_model_folder(model, tmp_path, capsys, family):
+    if family == "llama":
+        shape = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+        model = Llama(LlamaConfig(vocab_size=256, max_position_embeddings=16, num_hidden_layers=1, **shape))
+        model.save_pretrained("run")
     assert main(["export", "run", "--out", "my site", "-b", "2"]) == 0
     assert "python -m http.server --bind 127.0.0.1 --directory 'my site'" in capsys.readouterr().out
     site = tmp_path / "my site"

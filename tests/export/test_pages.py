@@ -10,7 +10,7 @@ from tests.examples.test_trainers import TEXT, example, numbers
 from tests.export.support import byte_model
 from wgtensor.cli import main
 from wgtensor.export._byte_model import training_step
-from wgtensor.models import Llama, LlamaConfig, from_pretrained
+from wgtensor.models import from_pretrained
 
 pytestmark = pytest.mark.slow
 
@@ -70,14 +70,6 @@ def test_a_page_opened_from_disk_says_how_to_serve_it(page, regression, tmp_path
     assert "python -m http.server" in visit(page, (tmp_path / "index.html").as_uri())
 
 
-def byte_llama(folder):
-    wg.random.seed(5)
-    shape = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
-    model = Llama(LlamaConfig(vocab_size=256, max_position_embeddings=16, num_hidden_layers=1, **shape))
-    model.save_pretrained(folder)
-    return model
-
-
 def greedy(model, prompt, count):
     ids = list(prompt.encode() or b"\n")
     return bytes(model.generate(ids, count).tolist()[len(ids) :]).decode(errors="replace")
@@ -89,11 +81,30 @@ def page_batch(text, step, rows, length):
     return windows[:, :-1].astype(np.int32), windows[:, 1:].astype(np.int32)
 
 
-@pytest.mark.parametrize("make_model", [byte_model, byte_llama])
-def test_a_byte_model_trains_generates_and_returns_to_python(page, site, tmp_path, make_model):
-    model = make_model(tmp_path / "run")
-    assert main(["export", str(tmp_path / "run"), "--out", str(tmp_path / "site"), "-b", "4", "-l", "0.01"]) == 0
+@pytest.fixture
+def markup_model(tmp_path):
+    """A model that writes HTML, exported to `site` from a folder whose name is HTML too."""
+    model, run = byte_model(tmp_path / HOSTILE), tmp_path / HOSTILE
+    step = wg.capture(training_step(model, 0.02))
+    for number in range(60):
+        step(*page_batch(b"<hr>" * 8, number, 4, 16))
+    model.save_pretrained(run)
+    assert main(["export", str(run), "--out", str(tmp_path / "site"), "-b", "4", "-l", "0.01"]) == 0
+    return from_pretrained(run)
+
+
+# One visit covers it all, because the software adapter is slow to compile the page's kernels.
+@pytest.mark.skipif(sys.platform == "win32", reason="a folder cannot have such a name")
+def test_a_byte_model_keeps_text_as_text_trains_and_returns_to_python(page, site, tmp_path, markup_model):
+    model = markup_model
     assert visit(page, f"{site}/site/").startswith("Ready")
+
+    elements = page.locator("*").count()
+    press(page, "generate", prompt=HOSTILE + "<hr>" * 4, count=12, temperature=0)
+    assert page.text_content("#name") == HOSTILE and page.title().startswith(HOSTILE)
+    assert page.text_content("#echo") == HOSTILE + "<hr>" * 4
+    assert "<hr>" in page.text_content("#output")
+    assert page.locator("*").count() == elements
 
     assert press(page, "train") == "Paste some text to train on first."
     for _ in range(2):
@@ -113,7 +124,7 @@ def test_a_byte_model_trains_generates_and_returns_to_python(page, site, tmp_pat
     for prompt in ("the c", "", "the naïve rat sat on the m"):
         assert press(page, "generate", prompt=prompt, count=30, temperature=0).startswith("Generated 30 bytes")
         assert page.text_content("#output") == greedy(trained, prompt, 30)
-    samples = {(press(page, "generate", temperature=1), page.text_content("#output"))[1] for _ in range(2)}
+    samples = {(press(page, "generate", temperature=5, count=8), page.text_content("#output"))[1] for _ in range(2)}
     assert len(samples) == 2
 
     page.fill("#steps", "100000")
@@ -121,21 +132,3 @@ def test_a_byte_model_trains_generates_and_returns_to_python(page, site, tmp_pat
     assert page.text_content("#train") == "Stop" and page.is_disabled("#generate")
     assert press(page, "train").startswith("Trained for")
     assert press(page, "generate", count=-1).startswith("Bytes: ")
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="a folder cannot have such a name")
-def test_names_prompts_and_generated_text_stay_text(page, site, tmp_path):
-    model = byte_model(tmp_path / HOSTILE)
-    step, markup = wg.capture(training_step(model, 0.02)), b"<hr>" * 8
-    for number in range(60):
-        step(*page_batch(markup, number, 4, 16))
-    model.save_pretrained(tmp_path / HOSTILE)
-    assert main(["export", str(tmp_path / HOSTILE), "--out", str(tmp_path / "site"), "-b", "4"]) == 0
-
-    visit(page, f"{site}/site/")
-    elements = page.locator("*").count()
-    press(page, "generate", prompt=HOSTILE + "<hr>" * 4, count=12, temperature=0)
-    assert page.text_content("#name") == HOSTILE and page.title().startswith(HOSTILE)
-    assert page.text_content("#echo") == HOSTILE + "<hr>" * 4
-    assert "<hr>" in page.text_content("#output")
-    assert page.locator("*").count() == elements

@@ -13,10 +13,10 @@ from wgtensor.cli.terminal import show
 from wgtensor.export._byte_model import DEFAULT_SEQ_LEN, export_byte_model
 
 _EXAMPLES = """\
-example:
+examples:
   wgtensor train --out runs/demo
   wgtensor export runs/demo --out site
-  python -m http.server --bind 127.0.0.1 --directory site"""
+  wgtensor export runs/demo --out site -b 16 -l 3e-4"""
 
 
 def add_parser(commands: Commands) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from wgtensor import dtypes
 from wgtensor.autograd.backward import run_backward
-from wgtensor.autograd.graph import Hook, Variable, make_leaf
+from wgtensor.autograd.graph import Hook, Node, Variable, make_leaf
 from wgtensor.ops import (
     contractions,
     core,
@@ -76,10 +76,12 @@ class HookHandle:
 class Tensor(Variable):
     """An array on the device that records the ops applied to it. Make one with `tensor` or `asarray`."""
 
-    __slots__ = ("_guard",)
+    __slots__ = ("_frozen", "_guard")
 
     #: Unset on most tensors.
     _guard: views.Guard
+    #: The node, with its hooks, of a leaf whose `requires_grad` was switched off.
+    _frozen: Node | None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = False) -> None:
         source = core.as_tensor(data, type(self).__name__)
@@ -102,10 +104,12 @@ class Tensor(Variable):
         if wanted and self.dtype.kind != "f":
             raise TypeError(f"requires_grad: only float tensors have gradients, not {self.dtype}")
         self._storage.edition += 1
-        if wanted:
-            make_leaf(self)
+        if not wanted:
+            self._node, self._frozen = None, node
+        elif hasattr(self, "_frozen"):
+            self._node = self._frozen
         else:
-            self._node = None
+            make_leaf(self)
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Sets `requires_grad`, and returns this tensor."""

@@ -171,3 +171,47 @@ def test_the_work_of_a_deep_graph_is_linear_in_its_length():
         return sum(events)
 
     assert calls(3000) < 11 * calls(300)
+
+
+def test_a_leaf_frozen_before_backward_gets_no_gradient():
+    x = wg.tensor([1.0], requires_grad=True)
+    y = x * 2
+    x.requires_grad = False
+    y.backward()
+    assert x.grad is None
+
+
+def test_hooks_survive_freezing():
+    x = wg.tensor([1.0], requires_grad=True)
+    x.register_hook(lambda gradient: gradient * 10)
+    earlier = x * 2
+    (earlier + x.requires_grad_(False).requires_grad_()).backward()
+    assert x.grad.tolist() == [30]
+
+
+@pytest.mark.parametrize("decorate", [wg.no_grad, wg.no_grad()])
+def test_no_grad_covers_a_generator_but_not_its_caller(decorate):
+    seen = []
+
+    @decorate
+    def items():
+        try:
+            seen.append((yield wg.is_grad_enabled()))
+            yield wg.is_grad_enabled()
+        finally:
+            seen.append(wg.is_grad_enabled())
+
+    running = items()
+    assert [next(running), wg.is_grad_enabled(), running.send("sent")] == [False, True, False]
+    running.close()
+    assert seen == ["sent", False] and wg.is_grad_enabled()
+    assert list(items()) == [False, False] and not decorate(wg.is_grad_enabled)()
+
+
+def test_one_no_grad_can_be_entered_again():
+    block = wg.no_grad()
+    with block:
+        with block:
+            assert not wg.is_grad_enabled()
+        assert not wg.is_grad_enabled()
+    assert wg.is_grad_enabled()

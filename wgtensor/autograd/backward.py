@@ -204,7 +204,7 @@ def _run_node(node: Node, sums: _Sums, receive: Receiver) -> None:
                 sums.add(parent, result, node.name)
             sums.keep(result, -1)
         sums.keep(gradient, -has_partial)
-    elif node.leaf is not None and (leaf := node.leaf()) is not None:
+    elif node.leaf is not None and (leaf := node.leaf()) is not None and leaf._node is node:
         # Another thread's pass may be adding to the same leaf.
         with stream.lock:
             if receive is not accumulate or leaf.grad is None:

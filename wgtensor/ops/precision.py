@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from wgtensor import layout
 from wgtensor.autograd.graph import wrap
-from wgtensor.autograd.modes import autocast_mode, switched
+from wgtensor.autograd.modes import Switch, autocast_mode
 from wgtensor.dtypes import DType, float16, float32, promote
 from wgtensor.errors import DeviceError
 from wgtensor.ops.core import converted, look, overwrite
@@ -21,20 +19,21 @@ if TYPE_CHECKING:
 __all__ = ["autocast"]
 
 
-@contextmanager
-def autocast(enabled: bool = True) -> Iterator[None]:
+def autocast(enabled: bool = True) -> Switch:
     """Runs matrix products, convolutions and attention in float16 inside the block or decorated function.
 
     They still accumulate in float32. Parameters, their gradients, normalisation, softmax and losses stay
     float32. Train with `optim.GradScaler`, so that small gradients do not vanish.
     """
-    if enabled and not stream.caps.f16:
+    return Switch(autocast_mode, enabled, _require_float16 if enabled else None)
+
+
+def _require_float16() -> None:
+    if not stream.caps.f16:
         raise DeviceError(
             f"autocast: mixed precision needs float16 (the shader-f16 feature), which {stream.device.adapter.name} "
             "does not offer here; use float32"
         )
-    with switched(autocast_mode, enabled):
-        yield
 
 
 def product_dtype(*operands: Tensor) -> DType:

@@ -74,3 +74,20 @@ def test_dropout_keeps_the_expected_output():
     out = scaled_dot_product_attention(q, q, v, dropout_p=0.5).numpy()
     assert out.mean() == pytest.approx(1, abs=0.03)
     assert out.std() == pytest.approx(200**-0.5, rel=0.3)
+
+
+def test_a_padding_mask_fits_more_scores_than_a_tensor_can_hold():
+    x = wg.ones((8, 16, 4096, 4))
+    # Nothing reads the result, so nothing runs.
+    assert scaled_dot_product_attention(x, x, x, wg.ones((8, 1, 1, 4096), wg.bool)).shape == x.shape
+
+
+@pytest.mark.parametrize(
+    "shape", [(), (5,), (5, 1), (2, 1, 5), (3, 1, 1, 5), (2, 1, 1, 5, 5), (2, 3, 2, 1, 5)], ids=str
+)
+def test_a_mask_broadcasts_along_any_axes(shape):
+    random = np.random.default_rng(0)
+    (q, k, v), mask = random.normal(size=(3, 2, 3, 2, 5, 4)), random.normal(size=shape)
+    weights = np.exp(q @ k.swapaxes(-1, -2) / 2 + mask)
+    expected = weights @ v / weights.sum(-1, keepdims=True)
+    np.testing.assert_allclose(scaled_dot_product_attention(q, k, v, mask).numpy(), expected, atol=1e-5)

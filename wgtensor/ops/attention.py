@@ -65,7 +65,8 @@ def scaled_dot_product_attention(
     if dropout_p or needs_grad(mask) or not (q.size and k.size and v.size and _fits(dtype, padded, steps)):
         out = _from_products(q, k, v, mask, dropout_p, is_causal, scale)
     else:
-        out = _flash(*(_widened(each, padded) for each in (q, k, v)), mask, flash.Attention(bool(is_causal), scale))
+        q, k, v = (_widened(each, padded) for each in (q, k, v))
+        out = _flash(q, k, v, mask, flash.Attention(bool(is_causal), scale))
         out = out if padded == value_size else out[..., :value_size]
     return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
 
@@ -141,13 +142,17 @@ def _four_axes(x: Tensor, outer: Shape) -> Tensor:
 
 
 def _additive_mask(mask: Tensor, outer: Shape, queries: int, keys: int) -> Tensor:
+    """Four axes that broadcast to the scores' own, which may have more elements than any tensor can."""
     if mask.dtype.kind not in "bf":
         raise TypeError(f"{_NAME}: the mask must be bool or float, not {mask.dtype}")
     shape = (*outer, queries, keys)
-    layout.broadcast(mask._layout, shape, f"{_NAME}: the mask")
+    sizes = (1,) * (len(shape) - mask.ndim) + mask.shape
+    if len(sizes) > len(shape) or any(size not in (1, wanted) for size, wanted in zip(sizes, shape, strict=True)):
+        raise ValueError(f"{_NAME}: the mask: cannot broadcast shape {mask.shape} to {shape}")
     if mask.dtype is dtypes.bool_:
         mask = compute("attention_mask", "select(minus_infinity(), 0.0, allowed != 0u)", float32, allowed=mask)
-    return _four_axes(broadcast_to(mask, shape), outer)
+    batch = sizes[:-3] if math.prod(sizes[:-3]) == 1 else outer[:-1]
+    return _four_axes(reshape(mask, sizes), (*batch, *sizes[-3:-2]))
 
 
 def _widened(x: Tensor, size: int) -> Tensor:
@@ -157,6 +162,9 @@ def _widened(x: Tensor, size: int) -> Tensor:
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flash.Attention) -> Tensor:
     first, second, third = (flash.aligned(each) for each in (q, k, v))
+    if mask is not None:
+        # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
+        mask = look(mask, layout.broadcast(mask._layout, mask.shape, _NAME))
     out, statistics = attention.forward(first, second, third, mask)
 
     def backward(gradient: Tensor, *saved: Tensor) -> list[Tensor]:

@@ -17,6 +17,7 @@ from wgtensor.ops.keywords import also_named
 from wgtensor.ops.logic import where
 from wgtensor.ops.manipulation import concat
 from wgtensor.ops.precision import product_dtype
+from wgtensor.ops.reducer import reduce
 from wgtensor.ops.softmax import softmax
 from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape
 from wgtensor.stream import stream
@@ -61,8 +62,7 @@ def scaled_dot_product_attention(
     k, v = (_four_axes(astype(each, dtype, copy=False), (*outer[:-1], key_heads)[: len(outer)]) for each in (k, v))
 
     padded = layout.round_up(max(size, value_size), 4)
-    steps = max(keys, queries * q.shape[1] // max(key_heads, 1))
-    if dropout_p or needs_grad(mask) or not (q.size and k.size and v.size and _fits(dtype, padded, steps)):
+    if dropout_p or needs_grad(mask) or not (q.size and k.size and v.size and _fits(dtype, padded, max(keys, queries))):
         out = _from_products(q, k, v, mask, dropout_p, is_causal, scale)
     else:
         q, k, v = (_widened(each, padded) for each in (q, k, v))
@@ -169,12 +169,15 @@ def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flas
 
     def backward(gradient: Tensor, *saved: Tensor) -> list[Tensor]:
         q, k, v, mask, out, statistics = saved
-        pair = blank((2 * k.size,), k.dtype)
-        dk, dv = (look(pair, part) for part in _parts(k.shape, 2))
+        (batch, key_heads, keys, size), heads = k.shape, q.shape[1]
+        pair = blank((batch, keys, 2, key_heads, heads // key_heads, size), k.dtype)
+        dk, dv = (look(pair, part) for part in _parts((batch, heads, keys, size), 2))
         dq = flash.by_position(*q.shape, q.dtype)
         inputs = {"q": q, "k": k, "v": v, "g": flash.aligned(gradient)}
         attention.backward(inputs, mask, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
-        return [dq, dk, dv]
+        if heads != key_heads:
+            pair = reduce(pair, "sum", (4,))
+        return [dq, *(look(pair, part) for part in _parts(k.shape, 2))]
 
     return record(_NAME, out, (q, k, v), backward, (first, second, third, mask, out, statistics))
 

@@ -99,7 +99,7 @@ class Attention:
     ) -> None:
         """Fills the blank `slopes` dq, dk and dv, from q, k, v and the output's gradient g.
 
-        dk and dv share one storage, and dq may lie in it too.
+        dk and dv have as many heads as q. They share one storage, and dq may lie in it too.
         """
         rows, size = statistics.size // 4, out.shape[-1]
         with_delta = blank(statistics.shape, float32)
@@ -151,8 +151,7 @@ class Attention:
                 size=size,
                 causal=self._causal,
             ),
-            batch
-            * (key_heads * ceil_div(keys, choice.rows) if stage == "keys" else heads * ceil_div(queries, choice.rows)),
+            batch * heads * ceil_div(keys if stage == "keys" else queries, choice.rows),
             reads=reads,
             writes=writes | result if is_new else writes,
             updates={} if is_new else result,

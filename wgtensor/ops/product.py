@@ -80,7 +80,7 @@ def tiled_plan(choice: Choice, first: Layout, second: Layout, n: int) -> Plan:
     a, b, k = _operand(first, -2, -1), _operand(second, -1, -2), first.shape[-1]
     width = 8 if tiling.family == "matrices" else 4
     modes = {"a": a.mode(width), "b": b.mode(width)}
-    if tiling.depth == 1 or tiling.scalar:
+    if tiling.depth == 1:
         modes = {name: "k1" if mode == "k4" else mode for name, mode in modes.items()}
     wide = tuple(name for name, mode in modes.items() if mode.endswith("4"))
     form = "".join("nt"[mode.startswith("side") == (name == "a")] for name, mode in modes.items())

@@ -23,6 +23,7 @@ _LANES = 256
 # Loads in one lane's loop. Short loops keep float sums accurate, and stay under Mesa's limit on trips.
 _MAX_RUN = 128
 _MIN_RUN = 8
+_UNROLL = 4
 _QUICK_COUNT = 2048
 _QUICK_LOADS = 1 << 21
 _CODE = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)"}
@@ -106,6 +107,7 @@ def _stage(
         code=(_FLOAT_CODE if is_float else _CODE)[combine],
         vectors=vectors,
         tree=tree,
+        unroll=_UNROLL,
     )
     params = {"rows": rows, "count": count, "inner": inner, "chunk": chunk, "chunks": chunks}
     return stage, boxes * chunks, chunks, params | {"wide": wide, "deep": deep}

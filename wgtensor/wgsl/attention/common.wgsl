@@ -20,69 +20,59 @@ struct Block {
     head: u32,
     row: u32,
     first_column: u32,
-    steps_per_head: u32,
     steps: u32,
 }
 
 // Under a causal mask the blocks with the most work go first.
 fn find_block(group: u32) -> Block {
-    let heads = params.heads{{ " / params.sharing" if by_key }};
-    let plane = group % (params.batch * heads);
-    let rank = group / (params.batch * heads);
+    let plane = group % (params.batch * params.heads);
+    let rank = group / (params.batch * params.heads);
 {% if by_key %}
     let row = rank * {{ block_rows }}u;
     let first = {{ "min(row, params.queries)" if causal else "0u" }};
-    let steps = (params.queries - first + {{ step_columns - 1 }}u) / {{ step_columns }}u;
-    return Block(plane / heads, plane % heads, row, first, max(steps, 1u), steps * params.sharing);
+    let end = params.queries;
 {% else %}
     let row = ((params.queries - 1u) / {{ block_rows }}u - rank) * {{ block_rows }}u;
+    let first = 0u;
     let end = {{ "min(row + %du, params.keys)" % block_rows if causal else "params.keys" }};
-    let steps = (end + {{ step_columns - 1 }}u) / {{ step_columns }}u;
-    return Block(plane / heads, plane % heads, row, 0u, steps, steps);
 {% endif %}
-}
-
-// Several query heads may share one head of keys.
-fn query_head(block: Block, step: u32) -> u32 {
-    return {{ "block.head * params.sharing + step / block.steps_per_head" if by_key else "block.head" }};
-}
-
-fn streamed_head(block: Block, step: u32) -> u32 {
-    return {{ "query_head(block, step)" if by_key else "block.head / params.sharing" }};
+    return Block(plane / params.heads, plane % params.heads, row, first, (end - first + {{ step_columns - 1 }}u) / {{ step_columns }}u);
 }
 
 fn step_column(block: Block, step: u32) -> u32 {
-    return block.first_column + step{{ " % block.steps_per_head" if by_key }} * {{ step_columns }}u;
+    return block.first_column + step * {{ step_columns }}u;
 }
 
-// The first vector of a row. Rows past the end repeat the last one.
+// The first vector of a row. Rows past the end repeat the last one. Several query heads may share one head of
+// keys and values, but each writes gradients of its own for them.
 {% for name in (kept[:1] if stage == "forward" else kept) + streamed + results %}
-fn {{ name }}_row(batch: u32, head: u32, row: u32) -> u32 {
-    let start = params.{{ name }}_start + batch * params.{{ name }}_batch + head * params.{{ name }}_head;
+fn {{ name }}_row(block: Block, row: u32) -> u32 {
+    let head = block.head{{ " / params.sharing" if name in ("k", "v") }};
+    let start = params.{{ name }}_start + block.batch * params.{{ name }}_batch + head * params.{{ name }}_head;
     return (start + min(row, {{ columns if name in streamed else rows }} - 1u) * params.{{ name }}_step) / {{ 4 if name in results else width }}u;
 }
 {% endfor %}
 
-fn statistics_row(batch: u32, head: u32, query: u32) -> u32 {
-    return (batch * params.heads + head) * params.queries + min(query, params.queries - 1u);
+fn statistics_row(block: Block, query: u32) -> u32 {
+    return (block.batch * params.heads + block.head) * params.queries + min(query, params.queries - 1u);
 }
 
 // The score from the dot product of a kept row and a streamed one, or -inf where there is none.
-fn score(product: f32, batch: u32, head: u32, row: u32, column: u32) -> f32 {
+fn score(product: f32, block: Block, row: u32, column: u32) -> f32 {
     let query = {{ "column" if by_key else "row" }};
     let key = {{ "row" if by_key else "column" }};
     var value = product * params.scale;
 {% if "mask" in dtypes %}
-    let plane = params.mask_start + batch * params.mask_batch + head * params.mask_head;
+    let plane = params.mask_start + block.batch * params.mask_batch + block.head * params.mask_head;
     value += mask_get(plane + min(query, params.queries - 1u) * params.mask_step + min(key, params.keys - 1u) * params.mask_key);
 {% endif %}
     return select(minus_infinity(), value, column < {{ columns }}{{ " && key <= query" if causal }});
 }
 
-fn scores(products: vec4f, batch: u32, head: u32, row: u32, column: u32, spacing: u32) -> vec4f {
+fn scores(products: vec4f, block: Block, row: u32, column: u32, spacing: u32) -> vec4f {
     return vec4f(
 {% for j in range(4) %}
-        score(products[{{ j }}], batch, head, row, column + {{ j }}u * spacing),
+        score(products[{{ j }}], block, row, column + {{ j }}u * spacing),
 {% endfor %}
     );
 }

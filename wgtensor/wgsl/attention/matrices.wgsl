@@ -43,15 +43,14 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 
 {% macro fetch(step) %}
         if {{ step }} < block.steps {
-            let head = streamed_head(block, {{ step }});
             let column = step_column(block, {{ step }});
 {% call(round, line, within) each_item() %}
 {% for name in common.streamed %}
-            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block.batch, head, column + {{ line }}) + {{ within }});
+            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block, column + {{ line }}) + {{ within }});
 {% endfor %}
 {% endcall %}
 {% if stage == "keys" %}
-            known_held = statistics_get(statistics_row(block.batch, head, column + lane % {{ t.columns }}u));
+            known_held = statistics_get(statistics_row(block, column + lane % {{ t.columns }}u));
 {% endif %}
         }
 {% endmacro %}
@@ -111,7 +110,7 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 {{ fetch("0u") }}
 {% for name in kept %}
 {% for d in range(size // 8 // team) %}
-    memory[my_sums + member + {{ loop.index0 * team + kept.index(name) * size // 8 }}u] = {{ name }}_get({{ name }}_row(block.batch, block.head, row) + member + {{ d * team }}u);
+    memory[my_sums + member + {{ loop.index0 * team + kept.index(name) * size // 8 }}u] = {{ name }}_get({{ name }}_row(block, row) + member + {{ d * team }}u);
 {% endfor %}
 {% endfor %}
     workgroupBarrier();
@@ -132,12 +131,11 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 {% endfor %}
 {% endif %}
 {% if stage == "queries" %}
-    let known = statistics_get(statistics_row(block.batch, block.head, row));
+    let known = statistics_get(statistics_row(block, row));
 {% endif %}
 
     for (var step = 0u; step < block.steps; step++) {
         let column = step_column(block, step) + member * {{ 4 * my_scores }}u;
-        let head = query_head(block, step);
 {% call(round, line, within) each_item() %}
 {% for name in common.streamed %}
         memory[{{ passing[name] }}u + {{ line }} * {{ input_pitch }}u + {{ within }}] = {{ name }}_held{{ round }};
@@ -154,7 +152,7 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 {% endif %}
         workgroupBarrier();
 {% for j in range(my_scores) %}
-        let s{{ j }} = scores(floats(my_sums + member * {{ my_scores }}u + {{ j }}u), block.batch, head, row, column + {{ 4 * j }}u, 1u);
+        let s{{ j }} = scores(floats(my_sums + member * {{ my_scores }}u + {{ j }}u), block, row, column + {{ 4 * j }}u, 1u);
 {% endfor %}
 {% if is_forward %}
         var higher = peak;
@@ -209,7 +207,7 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
 {{ across_team("mass", "%s + %s") }}
         let share = inverse_mass(mass);
         if row < params.queries && member == 0u {
-            statistics_set(statistics_row(block.batch, block.head, row), vec4f(peak, share, 0.0, 0.0));
+            statistics_set(statistics_row(block, row), vec4f(peak, share, 0.0, 0.0));
         }
 {% for h in range(my_results) %}
         memory[my_sums + member * {{ my_results }}u + {{ h }}u] = bitcast<vec4u>(out{{ h }} * share);
@@ -223,7 +221,7 @@ fn halves(low: vec4f, high: vec4f) -> vec4u {
             let written = block.row + subgroup * {{ edge }}u + i / {{ size // 4 }}u;
             if written < {{ common.rows }} {
                 let value = floats(sums + i / {{ size // 4 }}u * {{ sums_pitch }}u + i % {{ size // 4 }}u);
-                result_set({{ name }}_row(block.batch, block.head, written) + i % {{ size // 4 }}u, value);
+                result_set({{ name }}_row(block, written) + i % {{ size // 4 }}u, value);
             }
         }
     }

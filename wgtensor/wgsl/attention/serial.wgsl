@@ -4,8 +4,8 @@
 {% set vectors = range(size // 4) %}
 {{ common.helpers(t.rows, 1, 4) }}
 
-{% macro load(name, head, row) %}
-    let {{ name }}_start = {{ name }}_row(block.batch, {{ head }}, {{ row }});
+{% macro load(name, row) %}
+    let {{ name }}_start = {{ name }}_row(block, {{ row }});
 {% for d in vectors %}
     let {{ name }}{{ d }} = {{ name }}_get({{ name }}_start + {{ d }}u);
 {% endfor %}
@@ -19,15 +19,15 @@ dot({% for d in vectors %}{{ " + " if d }}{{ a }}{{ d }} * {{ b }}{{ d }}{% endf
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let block = find_block(group_index(id));
     let row = block.row + lane;
-{{ load(common.kept[0], "block.head", "row") }}
+{{ load(common.kept[0], "row") }}
 {% if stage == "forward" %}
     var peak = NO_PEAK;
     var mass = 0.0;
 {% else %}
-{{ load(common.kept[1], "block.head", "row") }}
+{{ load(common.kept[1], "row") }}
 {% endif %}
 {% if stage == "queries" %}
-    let known = statistics_get(statistics_row(block.batch, block.head, row));
+    let known = statistics_get(statistics_row(block, row));
 {% endif %}
 {% for name in common.results %}
    {% for d in vectors %} var {{ name }}{{ d }} = vec4f();{% endfor %}
@@ -36,11 +36,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 
     for (var step = 0u; step < block.steps; step++) {
         let column = step_column(block, step);
-        let head = query_head(block, step);
 {% for name in common.streamed %}
-{{ load(name, "streamed_head(block, step)", "column") | indent(4, true) }}
+{{ load(name, "column") | indent(4, true) }}
 {% endfor %}
-        let s = score({{ product("q", "k") }}, block.batch, head, row, column);
+        let s = score({{ product("q", "k") }}, block, row, column);
 {% if stage == "forward" %}
         let higher = max(peak, s);
         let fade = exp(peak - higher);
@@ -52,7 +51,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {% endfor %}
 {% else %}
 {% if stage == "keys" %}
-        let known = statistics_get(statistics_row(block.batch, head, column));
+        let known = statistics_get(statistics_row(block, column));
 {% endif %}
         let p = exp(s - known.x) * known.y;
         let slope = p * ({{ product("g", "v") }} - known.z) * params.scale;
@@ -65,10 +64,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     if row < {{ common.rows }} {
 {% if stage == "forward" %}
         let share = inverse_mass(mass);
-        statistics_set(statistics_row(block.batch, block.head, row), vec4f(peak, share, 0.0, 0.0));
+        statistics_set(statistics_row(block, row), vec4f(peak, share, 0.0, 0.0));
 {% endif %}
 {% for name in common.results %}
-        let {{ name }}_start = {{ name }}_row(block.batch, block.head, row);
+        let {{ name }}_start = {{ name }}_row(block, row);
 {% for d in vectors %}
         result_set({{ name }}_start + {{ d }}u, {{ name }}{{ d }}{{ " * share" if stage == "forward" }});
 {% endfor %}

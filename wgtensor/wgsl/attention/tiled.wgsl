@@ -29,11 +29,10 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 {# Starts to load a step's rows into registers; `stash` later puts them in `passing`. #}
 {% macro fetch(name, step) %}
         if {{ step }} < block.steps {
-            let head = streamed_head(block, {{ step }});
             let column = step_column(block, {{ step }});
 {% for round in rounds %}
 {% set item = "(lane + %du)" % (round * lanes) %}
-            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block.batch, head, column + {{ item }} / {{ pitch }}u) + min({{ item }} % {{ pitch }}u, {{ vectors - 1 }}u));
+            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block, column + {{ item }} / {{ pitch }}u) + min({{ item }} % {{ pitch }}u, {{ vectors - 1 }}u));
 {% endfor %}
         }
 {% endmacro %}
@@ -112,7 +111,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     {
         let item = min(lane + {{ round * lanes }}u, {{ vectors * t.rows - 1 }}u);
 {% for name in common.kept[: 1 if stage == "forward" else 2] %}
-        {{ name }}_kept[item] = {{ name }}_get({{ name }}_row(block.batch, block.head, block.row + item % {{ t.rows }}u) + item / {{ t.rows }}u);
+        {{ name }}_kept[item] = {{ name }}_get({{ name }}_row(block, block.row + item % {{ t.rows }}u) + item / {{ t.rows }}u);
 {% endfor %}
     }
 {% endfor %}
@@ -126,20 +125,19 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     var peak{{ i }} = NO_PEAK;
     var mass{{ i }} = 0.0;
 {% elif stage == "queries" %}
-    let known{{ i }} = statistics_get(statistics_row(block.batch, block.head, row{{ i }}));
+    let known{{ i }} = statistics_get(statistics_row(block, row{{ i }}));
 {% endif %}
 {% endfor %}
 
     for (var step = 0u; step < block.steps; step++) {
         let column = step_column(block, step) + x;
-        let head = query_head(block, step);
 {% if stage == "forward" %}
 {{ stash("k") }}
         workgroupBarrier();
 {{ fetch("v", "step") }}
 {{ products("s", "q") }}
 {% for i in mine %}
-        s{{ i }} = scores(s{{ i }}, block.batch, head, row{{ i }}, column, 8u);
+        s{{ i }} = scores(s{{ i }}, block, row{{ i }}, column, 8u);
         exchange[8u * y + x + {{ 8 * i * down }}u] = largest(s{{ i }});
 {% endfor %}
         workgroupBarrier();
@@ -167,7 +165,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
         workgroupBarrier();
 {% if stage == "keys" %}
 {% for j in range(4) %}
-        let known{{ j }} = statistics_get(statistics_row(block.batch, head, column + {{ 8 * j }}u));
+        let known{{ j }} = statistics_get(statistics_row(block, column + {{ 8 * j }}u));
 {% endfor %}
 {% else %}
 {{ fetch(second, "step + 1u") }}
@@ -175,7 +173,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {{ products("s", common.kept[0]) }}
 {% for i in mine %}
 {% set known = "vec4f(known0.{0}, known1.{0}, known2.{0}, known3.{0})" if stage == "keys" else "known%d.{0}" % i %}
-        let p{{ i }} = exp(scores(s{{ i }}, block.batch, head, row{{ i }}, column, 8u) - {{ known.format("x") }}) * {{ known.format("y") }};
+        let p{{ i }} = exp(scores(s{{ i }}, block, row{{ i }}, column, 8u) - {{ known.format("x") }}) * {{ known.format("y") }};
         let slope{{ i }} = p{{ i }} * (dp{{ i }} - {{ known.format("z") }}) * params.scale;
 {% endfor %}
 {{ share("slope") }}
@@ -203,13 +201,13 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {% if stage == "forward" %}
         let share = inverse_mass(dot(exchanged(y + {{ i * down }}u, 0u) + exchanged(y + {{ i * down }}u, 1u), vec4f(1.0)));
         if x == 0u {
-            statistics_set(statistics_row(block.batch, block.head, row{{ i }}), vec4f(peak{{ i }}, share, 0.0, 0.0));
+            statistics_set(statistics_row(block, row{{ i }}), vec4f(peak{{ i }}, share, 0.0, 0.0));
         }
 {% endif %}
 {% for name in common.results %}
 {% for h in parts %}
         if x + {{ 8 * h }}u < {{ vectors }}u {
-            result_set({{ name }}_row(block.batch, block.head, row{{ i }}) + x + {{ 8 * h }}u, {{ name }}{{ i }}_{{ h }}{{ " * share" if stage == "forward" }});
+            result_set({{ name }}_row(block, row{{ i }}) + x + {{ 8 * h }}u, {{ name }}{{ i }}_{{ h }}{{ " * share" if stage == "forward" }});
         }
 {% endfor %}
 {% endfor %}

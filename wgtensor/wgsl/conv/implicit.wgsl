@@ -4,5 +4,5 @@
 {% import "conv/walks.wgsl" as walks %}
 {{ walks.operand("a", width, 1, is_short, is_straight) }}
 {{ walks.operand("b", width if b_mode == "side4" else 1, width if b_mode == "k4" else 1, is_short) }}
-{{ walks.image_output(vector_output) }}
+{{ walks.image_output() }}
 {% endblock %}

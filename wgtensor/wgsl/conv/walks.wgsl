@@ -32,23 +32,9 @@ fn {{ name }}_load(origin: u32, k: u32) -> {{ name }}_t {
 {% endmacro %}
 
 {# The output is (splits, images, groups, m, pixels), and a column counts over images and pixels. #}
-{% macro image_output(is_vector) %}
+{% macro image_output() %}
 fn output_place(plane: u32, row: u32, column: u32) -> u32 {
     let image = plane / params.batch * params.images + column / params.pixels;
     return ((image * params.batch + plane % params.batch) * params.m + row) * params.pixels + column % params.pixels;
-}
-
-fn emit(plane: u32, row: u32, column: u32, value: vec4f) {
-{% if is_vector %}
-    if row < params.m && column < params.n {
-        out_set(output_place(plane, row, column) / 4u, value);
-    }
-{% else %}
-    for (var i = 0u; i < 4u; i++) {
-        if row < params.m && column + i < params.n {
-            out_set(output_place(plane, row, column + i), value[i]);
-        }
-    }
-{% endif %}
 }
 {% endmacro %}

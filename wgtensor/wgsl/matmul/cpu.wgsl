@@ -6,8 +6,9 @@
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 4) }}
 {{ operands.strided("b", b_mode, 4) }}
-{{ operands.dense_output(vector_output) }}
+{{ operands.dense_output() }}
 {% endblock %}
+{{ operands.emitters(vector_output) }}
 {{ operands.tiles(t.rows, t.columns) }}
 
 {# Declares `name`i_at`k` for each k of a step: vectors of four sides. #}

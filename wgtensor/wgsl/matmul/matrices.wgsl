@@ -11,8 +11,11 @@
 {% set along_k = {"a": a_mode == "k4", "b": b_mode == "k4"} %}
 {% set length = {"a": (t.depth if along_k.a else t.rows) // 8, "b": (t.depth if along_k.b else t.columns) // 8} %}
 {% set lines = {"a": t.rows if along_k.a else t.depth, "b": t.columns if along_k.b else t.depth} %}
-{% set start = {"a": 0, "b": lines.a * (length.a + 1)} %}
-{% set stage = start.b + lines.b * (length.b + 1) %}
+{# Two stages lie end to end along k, so that they share their padding. #}
+{% set pitch = {"a": length.a * (t.stages if along_k.a else 1) + 1, "b": length.b * (t.stages if along_k.b else 1) + 1} %}
+{% set size = {"a": lines.a * pitch.a * (1 if along_k.a else t.stages), "b": lines.b * pitch.b * (1 if along_k.b else t.stages)} %}
+{% set stage = {"a": length.a if along_k.a else lines.a * pitch.a, "b": length.b if along_k.b else lines.b * pitch.b} %}
+{% set start = {"a": 0, "b": size.a} %}
 {% set fragments = {"a": t.lane_rows // edge, "b": t.lane_columns // edge} %}
 {% set result_pitch = t.lane_columns // 4 + 1 %}
 {{ matrix.enable(units) }}
@@ -20,12 +23,13 @@
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 8) }}
 {{ operands.strided("b", b_mode, 8) }}
-{{ operands.dense_output(vector_output) }}
+{{ operands.dense_output() }}
 {% endblock %}
+{{ operands.emitters(vector_output) }}
 {{ operands.tiles(t.rows, t.columns) }}
 
 // Each line of a tile has one vector of padding against bank conflicts. The results leave through here too.
-var<workgroup> tiles: array<vec4u, {{ [t.stages * stage, subgroups * edge * result_pitch] | max }}>;
+var<workgroup> tiles: array<vec4u, {{ [size.a + size.b, subgroups * edge * result_pitch] | max }}>;
 
 // Keeps the first `count` of eight halves.
 fn first_halves(halves: vec4u, count: i32) -> vec4u {
@@ -42,10 +46,40 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 {% endfor %}
 {% endmacro %}
 
-{% macro stash() %}
+{% macro stash(into) %}
 {% call(name, item, index) each_item() %}
-    tiles[buffer + {{ item }}_place] = {{ item }}_held;
+        tiles[{{ into }} * {{ stage[name] }}u + {{ item }}_place] = {{ item }}_held;
 {% endcall %}
+{% endmacro %}
+
+{# Past the end it loads the first tile again, which costs less than a branch. #}
+{% macro fetch(k) %}
+        {{ "if " ~ k ~ " < k_last " if t.guarded }}{
+            let k = select(0u, {{ k }}, {{ k }} < k_last);
+{% call(name, item, index) each_item() %}
+            {{ item }}_held = {{ name }}_load({{ item }}_from, k + min({{ item }}_k, params.k - 1u));
+{% endcall %}
+        }
+{% endmacro %}
+
+{% macro multiply() %}
+{% for k in range(0, t.depth, edge) %}
+{% for name, type in (("a", "Left"), ("b", "Right")) %}
+{% for i in range(fragments[name]) %}
+{% if along_k[name] %}
+{% set offset = "%s_first * %du + %du" % (name, pitch[name], start[name] + i * edge * pitch[name] + k // 8) %}
+{% else %}
+{% set offset = "%s_first / 8u + %du" % (name, start[name] + k * pitch[name] + i * edge // 8) %}
+{% endif %}
+        let {{ name }}{{ i }}_at{{ k }} = {{ matrix.load(type, "tiles", "current * %du + %s" % (stage[name], offset), pitch[name], along_k[name] == (name == "b")) }};
+{% endfor %}
+{% endfor %}
+{% for i in range(fragments.a) %}
+{% for j in range(fragments.b) %}
+        {{ matrix.multiply_add("c%d_%d" % (i, j), "a%d_at%d" % (i, k), "b%d_at%d" % (j, k)) }}
+{% endfor %}
+{% endfor %}
+{% endfor %}
 {% endmacro %}
 
 {{ matrix.entry(units, subgroups) }} {
@@ -56,7 +90,7 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
     let k_last = tile.k_start + (tile.k_end - tile.k_start - 1u) / {{ t.depth }}u * {{ t.depth }}u;
 {% call(name, item, index) each_item() %}
 {% set line, within = index ~ " / " ~ length[name] ~ "u", index ~ " % " ~ length[name] ~ "u" %}
-    let {{ item }}_place = {{ start[name] }}u + {{ line }} * {{ length[name] + 1 }}u + {{ within }};
+    let {{ item }}_place = {{ start[name] }}u + {{ line }} * {{ pitch[name] }}u + {{ within }};
     let {{ item }}_k = {{ within ~ " * 8u" if along_k[name] else line }};
     let {{ item }}_from = {{ name }}_origin(tile.batch, tile.{{ "row" if name == "a" else "column" }} + {{ line if along_k[name] else within ~ " * 8u" }});
     var {{ item }}_held = first_halves(
@@ -69,70 +103,64 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 
 {% endfor %}
 
-    var buffer = 0u;
-{% if t.prefetch == 1 %}
-{{ stash() }}
+    var current = 0u;
+{{ stash("0u") }}
+{% if t.stages == 2 and t.ahead %}
+{{ fetch("tile.k_start") }}
+{% endif %}
     workgroupBarrier();
-{% endif %}
     for (var k_next = tile.k_start; k_next <= k_last; k_next += {{ t.depth }}u) {
-{% if t.prefetch != 1 %}
-{{ stash() | indent(4, true) }}
+{% if t.stages == 1 %}
+{{ fetch("k_next") }}{{ multiply() }}
         workgroupBarrier();
-{% endif %}
-{% if t.prefetch == 0 %}
-        if k_next < k_last {
-{% call(name, item, index) each_item() %}
-            {{ item }}_held = {{ name }}_load({{ item }}_from, k_next + {{ item }}_k);
-{% endcall %}
-        }
+{{ stash("0u") }}
+{% elif t.ahead %}
+{{ stash("(current ^ 1u)") }}{{ fetch("k_next + %du" % t.depth) }}{{ multiply() }}
+        current ^= 1u;
 {% else %}
-        let k_safe = select(0u, k_next, k_next < k_last);
-{% call(name, item, index) each_item() %}
-        {{ item }}_held = {{ name }}_load({{ item }}_from, k_safe + min({{ item }}_k, params.k - 1u));
-{% endcall %}
+{{ fetch("k_next") }}{{ multiply() }}
+        current ^= 1u;
+{{ stash("current") }}
 {% endif %}
-{% for k in range(0, t.depth, edge) %}
-{% for name, type in (("a", "Left"), ("b", "Right")) %}
-{% set pitch = length[name] + 1 %}
-{% for i in range(fragments[name]) %}
-{% if along_k[name] %}
-{% set offset = "buffer + %s_first * %du + %du" % (name, pitch, start[name] + i * edge * pitch + k // 8) %}
-{% else %}
-{% set offset = "buffer + %s_first / 8u + %du" % (name, start[name] + k * pitch + i * edge // 8) %}
-{% endif %}
-        let {{ name }}{{ i }}_at{{ k }} = {{ matrix.load(type, "tiles", offset, pitch, along_k[name] == (name == "b")) }};
-{% endfor %}
-{% endfor %}
-{% for i in range(fragments.a) %}
-{% for j in range(fragments.b) %}
-        {{ matrix.multiply_add("c%d_%d" % (i, j), "a%d_at%d" % (i, k), "b%d_at%d" % (j, k)) }}
-{% endfor %}
-{% endfor %}
-{% endfor %}
-{% if t.stages == 2 %}
-        buffer = {{ stage }}u - buffer;
-{% else %}
         workgroupBarrier();
-{% endif %}
-{% if t.prefetch == 1 %}
-{{ stash() | indent(4, true) }}
-        workgroupBarrier();
-{% endif %}
     }
 
     // Fragments are opaque, so each row of them passes through workgroup memory on its way out.
     let scratch = subgroup * {{ edge * result_pitch }}u;
+    let is_inside = tile.row + {{ t.rows }}u <= params.m && tile.column + {{ t.columns }}u <= params.n;
+    for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ edge }}u) {
 {% for i in range(fragments.a) %}
-    workgroupBarrier();
+        if done == {{ i * edge }}u {
 {% for j in range(fragments.b) %}
-    {{ matrix.store("tiles", "scratch + %du" % (j * edge // 4), "c%d_%d" % (i, j), result_pitch) }}
+            {{ matrix.store("tiles", "scratch + %du" % (j * edge // 4), "c%d_%d" % (i, j), result_pitch) }}
 {% endfor %}
-    workgroupBarrier();
-    for (var i = subgroup_lane; i < {{ edge * (result_pitch - 1) }}u{{ " + params.zero" if t.emit_rows == 0 }}; i += {{ units.subgroup_size }}u) {
-        let row = i / {{ result_pitch - 1 }}u;
-        let column = i % {{ result_pitch - 1 }}u;
-        let value = bitcast<vec4f>(tiles[scratch + row * {{ result_pitch }}u + column]);
-        emit(tile.plane, tile.row + a_first + {{ i * edge }}u + row, tile.column + b_first + 4u * column, value);
+        }
+{% endfor %}
+        workgroupBarrier();
+        let row = tile.row + a_first + done;
+        let column = tile.column + b_first;
+{% if vector_output and not caps.is_cpu %}
+        // Without bounds checks between them, a fused epilogue's loads can all be in flight at once.
+        if is_inside {
+{% for i in range(0, edge * (result_pitch - 1), units.subgroup_size) %}
+            pass_on_inside(tile.plane, row, column, scratch, subgroup_lane + {{ i }}u);
+{% endfor %}
+        } else
+{% endif %}
+        {
+            for (var i = subgroup_lane; i < {{ edge * (result_pitch - 1) }}u; i += {{ units.subgroup_size }}u) {
+                pass_on(tile.plane, row, column, scratch, i);
+            }
+        }
+        workgroupBarrier();
     }
-{% endfor %}
 }
+{% for suffix in ("", "_inside") %}
+
+fn pass_on{{ suffix }}(plane: u32, row: u32, column: u32, scratch: u32, i: u32) {
+    let down = i / {{ result_pitch - 1 }}u;
+    let along = i % {{ result_pitch - 1 }}u;
+    let value = bitcast<vec4f>(tiles[scratch + down * {{ result_pitch }}u + along]);
+    emit{{ suffix }}(plane, row + down, column + 4u * along, value);
+}
+{% endfor %}

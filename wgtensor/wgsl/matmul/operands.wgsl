@@ -29,17 +29,32 @@ fn {{ name }}_load(origin: u32, k: u32) -> {{ name }}_t {
 {% endmacro %}
 
 {# The output is dense (splits, batch, m, n). `plane` counts over the first two. #}
-{% macro dense_output(is_vector) %}
+{% macro dense_output() %}
+fn output_place(plane: u32, row: u32, column: u32) -> u32 {
+    return (plane * params.m + row) * params.n + column;
+}
+{% endmacro %}
+
+{% macro emitters(is_vector) %}
+// Writes four results of one row, which all exist.
+fn emit_inside(plane: u32, row: u32, column: u32, value: vec4f) {
+{% if is_vector %}
+    out_set(output_place(plane, row, column) / 4u, value);
+{% else %}
+    emit(plane, row, column, value);
+{% endif %}
+}
+
+// Writes those of the four that exist.
 fn emit(plane: u32, row: u32, column: u32, value: vec4f) {
-    let place = (plane * params.m + row) * params.n + column;
 {% if is_vector %}
     if row < params.m && column < params.n {
-        out_set(place / 4u, value);
+        emit_inside(plane, row, column, value);
     }
 {% else %}
     for (var i = 0u; i < 4u; i++) {
         if row < params.m && column + i < params.n {
-            out_set(place + i, value[i]);
+            out_set(output_place(plane, row, column + i), value[i]);
         }
     }
 {% endif %}

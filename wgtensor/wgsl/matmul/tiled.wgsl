@@ -7,13 +7,13 @@
 {% set sides = {"a": t.rows, "b": t.columns} %}
 {% set modes = {"a": a_mode, "b": b_mode} %}
 {% set vectors = {"a": t.lane_rows // 4, "b": t.lane_columns // 4} %}
-{% set direct = {"a": a_mode == "k4" and not t.flat, "b": b_mode == "k4" and not t.flat} %}
 {% block operands %}
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 4) }}
 {{ operands.strided("b", b_mode, 4) }}
-{{ operands.dense_output(vector_output) }}
+{{ operands.dense_output() }}
 {% endblock %}
+{{ operands.emitters(vector_output) }}
 {{ operands.tiles(t.rows, t.columns) }}
 
 {# An item is the vector that one lane moves at once: four sides at one k, or in mode k4 one side at four. #}
@@ -49,7 +49,7 @@
 {% call(item, round, condition, loads) each_item(name) %}
     {{ condition }}{
         let place = buffer * {{ t.depth * pitch }}u + {{ item }}_place;
-{% if modes[name] == "k4" and t.flat %}
+{% if modes[name] == "k4" %}
 {% for part in "xyzw" %}
         {{ name }}_tile[4u * (place + {{ loop.index0 * pitch }}u) + {{ item }}_side % 4u] = {{ item }}_held.{{ part }};
 {% endfor %}
@@ -63,37 +63,24 @@
 {% macro read_fragments(k, declare) %}
 {% for name, place in (("a", "y"), ("b", "x")) %}
 {% set pitch = sides[name] // 4 + 1 %}
-{% set start = "buffer * %du + %s" % (t.depth * pitch, place) %}
-{% if not direct[name] %}
 {% for i in range(vectors[name]) %}
-    {{ declare }}{{ name }}{{ i }}_at{{ k }} = {{ name }}_fragment({{ start }} + {{ k * pitch + i * spacing[name] }}u);
+    {{ declare }}{{ name }}{{ i }}_at{{ k }} = {{ name }}_fragment(buffer * {{ t.depth * pitch }}u + {{ place }} + {{ k * pitch + i * spacing[name] }}u);
 {% endfor %}
-{% elif k % 4 == 0 %}
-{% for side in range(4 * vectors[name]) %}
-    {{ declare }}{{ name }}_side{{ side }}_at{{ k }} = {{ name }}_fragment({{ start }} + {{ k // 4 * (sides[name] + 2) + side * spacing[name] }}u);
-{% endfor %}
-{% endif %}
 {% endfor %}
 {% endmacro %}
 
-{% macro element(name, side, k) -%}
-{{ "%s_side%d_at%d.%s" % (name, side, k // 4 * 4, "xyzw"[k % 4]) if direct[name] else "%s%d_at%d.%s" % (name, side // 4, k, "xyzw"[side % 4]) }}
-{%- endmacro %}
-
 {% macro multiply(k) %}
-{% for j in range(vectors.b) if direct.b %}
-    let b{{ j }}_at{{ k }} = vec4f({% for i in range(4) %}{{ element("b", 4 * j + i, k) }}, {% endfor %});
-{% endfor %}
 {% for row in range(t.lane_rows) %}
 {% for j in (range(vectors.b) if row % 2 == 0 else range(vectors.b) | reverse) %}
-    c{{ row }}_{{ j }} = fma(vec4f({{ element("a", row, k) }}), b{{ j }}_at{{ k }}, c{{ row }}_{{ j }});
+    c{{ row }}_{{ j }} = fma(vec4f(a{{ row // 4 }}_at{{ k }}.{{ "xyzw"[row % 4] }}), b{{ j }}_at{{ k }}, c{{ row }}_{{ j }});
 {% endfor %}
 {% endfor %}
 {% endmacro %}
 
 {% for name in "ab" %}
 // Rows of the tile run along the side, with one vector of padding against bank conflicts.
-{% if modes[name] == "k4" and t.flat %}
+{% if modes[name] == "k4" %}
+// Storing a transposed vector takes four writes, and lanes must not write parts of one vector.
 var<workgroup> {{ name }}_tile: array<f32, {{ 2 * t.depth * (sides[name] + 4) }}>;
 fn {{ name }}_fragment(i: u32) -> vec4f {
     return vec4f({{ name }}_tile[4u * i], {{ name }}_tile[4u * i + 1u], {{ name }}_tile[4u * i + 2u], {{ name }}_tile[4u * i + 3u]);
@@ -122,19 +109,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {% if modes[name].startswith("side") %}
     let {{ item }}_k = {{ index }} / {{ sides[name] // 4 }}u;
     let {{ item }}_side = {{ index }} % {{ sides[name] // 4 }}u * 4u;
-{% elif direct[name] %}
-    let {{ item }}_k = {{ index }} % {{ t.depth // 4 }}u * 4u;
-    let {{ item }}_slot = {{ index }} / {{ t.depth // 4 }}u;
-    let {{ item }}_side = ({{ item }}_slot / {{ 4 * spacing[name] }}u * {{ spacing[name] }}u + {{ item }}_slot % {{ spacing[name] }}u) * 4u + {{ item }}_slot / {{ spacing[name] }}u % 4u;
 {% else %}
     let {{ item }}_k = {{ index }} % {{ t.depth * loads // 4 }}u * {{ 4 // loads }}u;
     let {{ item }}_side = {{ index }} / {{ t.depth * loads // 4 }}u * {{ loads }}u;
 {% endif %}
-{% if direct[name] %}
-    let {{ item }}_place = {{ item }}_k / 4u * {{ sides[name] + 2 }}u + {{ item }}_slot;
-{% else %}
     let {{ item }}_place = {{ item }}_k * {{ sides[name] // 4 + 1 }}u + {{ item }}_side / 4u;
-{% endif %}
 {% for j in range(loads) %}
     let {{ item }}_from{{ j }} = {{ name }}_origin(tile.batch, {{ first }} + {{ item }}_side + {{ j }}u);
 {% endfor %}
@@ -169,16 +148,28 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     }
 
     // A loop that shifts the results down keeps a fused epilogue from being inlined once for each row.
-    for (var done = 0u; done < {{ t.lane_rows }}u; done += 2u) {
-        let row = tile.row + (done / 4u * {{ spacing.a }}u + y) * 4u + done % 4u;
-{% for row in range(2) %}
+    // Without bounds checks between them, the epilogue's loads for several results can be in flight at once.
+{% macro emit_all(function, count) %}
+        for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ count }}u) {
+            let row = tile.row + (done / 4u * {{ spacing.a }}u + y) * 4u + done % 4u;
+{% for row in range(count) %}
 {% for j in range(vectors.b) %}
-        emit(tile.plane, row + {{ row }}u, tile.column + (x + {{ j * spacing.b }}u) * 4u, c{{ row }}_{{ j }});
+            {{ function }}(tile.plane, row + {{ row }}u, tile.column + (x + {{ j * spacing.b }}u) * 4u, c{{ row }}_{{ j }});
 {% endfor %}
 {% endfor %}
-{% for row in range(t.lane_rows - 2) %}
-       {% for j in range(vectors.b) %} c{{ row }}_{{ j }} = c{{ row + 2 }}_{{ j }};{% endfor %}
+{% for row in range(t.lane_rows - count) %}
+           {% for j in range(vectors.b) %} c{{ row }}_{{ j }} = c{{ row + count }}_{{ j }};{% endfor %}
 
 {% endfor %}
+        }
+{%- endmacro %}
+{% if vector_output %}
+    if tile.row + {{ t.rows }}u <= params.m && tile.column + {{ t.columns }}u <= params.n {
+{{ emit_all("emit_inside", 2 if vectors.b > 2 else 4) }}
+        return;
+    }
+{% endif %}
+    {
+{{ emit_all("emit", 1) }}
     }
 }

@@ -37,7 +37,19 @@ fn main({{ workgroup.builtins(subgroups) }}) {
     if is_inside {
         let start = row * params.count * params.inner + column;
         let end = min((chunk + 1u) * params.chunk, params.count);
-        for (var i = chunk * params.chunk + depth; i < end; i += params.deep) {
+        var i = chunk * params.chunk + depth;
+{% if not caps.is_cpu %}
+        // Several loads in flight hide each other's latency.
+        for (; i + {{ unroll - 1 }}u * params.deep < end; i += {{ unroll }}u * params.deep) {
+{% for j in range(unroll) %}
+            let term{{ j }} = x_get(start + (i + {{ j }}u * params.deep) * params.inner);
+{% endfor %}
+{% for j in range(0, unroll, 2) %}
+            run = combine(run, combine(term{{ j }}, term{{ j + 1 }}));
+{% endfor %}
+        }
+{% endif %}
+        for (; i < end; i += params.deep) {
             run = combine(run, x_get(start + i * params.inner));
         }
     }

@@ -41,3 +41,28 @@ def test_widest_rows(width):
 
 def test_a_confident_row_keeps_its_small_loss():
     assert F.cross_entropy(wg.tensor([[9.0, 0.0]]), [0]).item() == pytest.approx(np.log1p(np.exp(-9)), rel=1e-3)
+
+
+@pytest.mark.parametrize("width", [3, 7, 100, MAX_ROW_WIDTH + 1])
+def test_layer_norm_of_a_constant_row_is_zero(width):
+    rows = np.repeat([[1000.1], [1e7 + 1], [-33.3]], width, axis=1)
+    assert abs(F.layer_norm(rows, width)).max().item() < 1e-6
+
+
+def test_label_smoothing_leaves_out_ignored_rows():
+    logits = wg.tensor([[1.0, 0.0], [-np.inf, 0.0]], requires_grad=True)
+    alone = F.cross_entropy(logits[:1], [0], label_smoothing=0.1).item()
+    assert F.cross_entropy(logits, [0, -100], label_smoothing=0.1).item() == alone
+    F.cross_entropy(logits, [-100, -100], label_smoothing=0.1).backward()
+    assert logits.grad.tolist() == [[0, 0], [0, 0]]
+
+
+def test_an_empty_list_of_targets():
+    assert F.cross_entropy(wg.zeros((0, 3)), [], reduction="sum").item() == 0
+
+
+def test_both_names_of_the_arguments():
+    x = wg.tensor([[1.0, 3.0]])
+    assert F.cross_entropy(logits=x, targets=[0]).item() == F.cross_entropy(input=x, target=[0]).item()
+    for norm in (F.layer_norm, F.rms_norm):
+        assert norm(x=x, normalized_shape=2).tolist() == norm(input=x, normalized_shape=2).tolist()

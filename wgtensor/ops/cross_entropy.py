@@ -14,6 +14,8 @@ from wgtensor.autograd.modes import autocast_mode, switched
 from wgtensor.dtypes import float16, float32
 from wgtensor.layout import ceil_div, round_up
 from wgtensor.ops.core import ArrayLike, as_float, as_tensor, blank, compute, dense, filled, look, overwrite
+from wgtensor.ops.keywords import also_named
+from wgtensor.ops.logic import where
 from wgtensor.ops.matmul import as_matrix, linear, transposed
 from wgtensor.ops.precision import operand, product_dtype
 from wgtensor.ops.product import product
@@ -32,25 +34,26 @@ MAX_LOGITS_BYTES = 224 << 20
 _HALF_BOOST = 4096.0
 
 
+@also_named(input="logits", target="targets")
 def cross_entropy(
-    input: ArrayLike,
-    target: ArrayLike,
+    logits: ArrayLike,
+    targets: ArrayLike,
     weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The negative log-probability that the logits in `input` give to the classes in `target`.
+    """The negative log-probability that `logits` give to the classes in `targets`.
 
-    As in PyTorch, `input` is (C,), (N, C) or (N, C, ...), with the classes on axis 1, and `target` has its
-    other axes; or else `target` holds probabilities in `input`'s shape. `weight` scales each class.
+    As in PyTorch, `logits` is (C,), (N, C) or (N, C, ...), with the classes on axis 1, and `targets` has its
+    other axes; or else `targets` holds probabilities in the same shape. `weight` scales each class.
 
     >>> round(F.cross_entropy(wg.tensor([[0.0, -200.0]]), [1]).item())
     200
     """
     name = "cross_entropy"
-    logits = as_float(input, name)
+    logits = as_float(logits, name)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'{name}: reduction must be "mean", "sum" or "none", not {reduction!r}')
     if not 0.0 <= label_smoothing <= 1.0:
@@ -63,7 +66,7 @@ def cross_entropy(
     weight = None if weight is None else as_float(weight, name)
     if weight is not None and weight.shape != (classes,):
         raise ValueError(f"{name}: the weight has shape {weight.shape}, but there are {classes} classes")
-    targets = checked_targets(name, target, classes, ignore_index)
+    targets = checked_targets(name, targets, classes, ignore_index)
     is_soft = targets.dtype.kind == "f" and targets.shape == logits.shape
     if logits.ndim > 2:
         logits, targets = permute_dims(logits, order), permute_dims(targets, order) if is_soft else targets
@@ -82,7 +85,8 @@ def cross_entropy(
             )
             losses = losses * shares
         if label_smoothing:
-            spread = _expected_surprise(logits, filled((), 1 / classes, float32), weight) * counted
+            # Selected, not multiplied by zero: an ignored row may hold infinities, and the count may be zero.
+            spread = where(counted > 0, _expected_surprise(logits, filled((), 1 / classes, float32), weight), 0.0)
             losses = losses * (1 - label_smoothing) + spread * label_smoothing
         count = shares.sum()
     if reduction != "none":
@@ -93,8 +97,9 @@ def cross_entropy(
 def checked_targets(name: str, target: ArrayLike, classes: int, ignore_index: int) -> Tensor:
     """Targets from the host are checked at once. The kernel checks the rest."""
     dtypes.scalar_bits(operator.index(ignore_index), dtypes.int32, name)
-    if isinstance(target, np.ndarray | int) or (isinstance(target, list | tuple) and len(target)):
-        target = dtypes.host_array(target, None, name)
+    if isinstance(target, np.ndarray | int | list | tuple):
+        is_untyped = isinstance(target, list | tuple) and not target
+        target = dtypes.host_array(target, dtypes.int32 if is_untyped else None, name)
         if target.dtype.kind in "iu":
             bad = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
             if bad.size:

@@ -12,6 +12,7 @@ from wgtensor.autograd.modes import autocast_mode
 from wgtensor.dtypes import DType, float32
 from wgtensor.layout import Shape
 from wgtensor.ops.core import ArrayLike, as_float, blank, compute, dense, look
+from wgtensor.ops.keywords import also_named
 from wgtensor.ops.reducer import reduce
 from wgtensor.ops.rows import MAX_ROW_WIDTH, row_launch
 from wgtensor.stream import stream
@@ -20,8 +21,9 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 
+@also_named(input="x")
 def layer_norm(
-    input: ArrayLike,
+    x: ArrayLike,
     normalized_shape: int | Sequence[int],
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
@@ -32,16 +34,15 @@ def layer_norm(
     >>> F.layer_norm(wg.tensor([1.0, 3.0]), 2, eps=0.0).round().tolist()
     [-1.0, 1.0]
     """
-    return _normalize("layer_norm", input, normalized_shape, weight, bias, eps, centred=True)
+    return _normalize("layer_norm", x, normalized_shape, weight, bias, eps, centred=True)
 
 
+@also_named(input="x")
 def rms_norm(
-    input: ArrayLike, normalized_shape: int | Sequence[int], weight: ArrayLike | None = None, eps: float | None = None
+    x: ArrayLike, normalized_shape: int | Sequence[int], weight: ArrayLike | None = None, eps: float | None = None
 ) -> Tensor:
     """Divides the last axes by their root mean square, then scales. `eps` defaults to float32's epsilon."""
-    return _normalize(
-        "rms_norm", input, normalized_shape, weight, None, 2.0**-23 if eps is None else eps, centred=False
-    )
+    return _normalize("rms_norm", x, normalized_shape, weight, None, 2.0**-23 if eps is None else eps, centred=False)
 
 
 def _normalize(
@@ -116,6 +117,8 @@ def _column_sums(terms: Tensor, shape: Shape, dtype: DType) -> Tensor:
 def _from_reductions(x: Tensor, rank: int, affine: dict[str, Tensor], eps: float, centred: bool) -> Tensor:
     axes, x = tuple(range(-rank, 0)), x.astype(dtypes.float32, copy=False)
     if centred:
+        x = x - x.mean(axes, keepdims=True)
+        # What rounding left of the mean would be magnified where the row barely varies.
         x = x - x.mean(axes, keepdims=True)
     x = x / ((x * x).mean(axes, keepdims=True) + eps) ** 0.5
     if "weight" in affine:

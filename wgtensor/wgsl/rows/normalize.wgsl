@@ -8,7 +8,8 @@
 {% call row.each(["x"]) %}
         lane_sum += total(x);
 {% endcall %}
-    let rough_mean = row_sum(vec2f(lane_sum, 0.0), place).x * params.share;
+    // Both passes must see one rounding of this, so the compiler may not fold it into either.
+    let rough_mean = opaque(row_sum(vec2f(lane_sum, 0.0), place).x * params.share);
 {% else %}
     let rough_mean = 0.0;
 {% endif %}

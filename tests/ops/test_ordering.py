@@ -24,7 +24,7 @@ either_kernels = pytest.mark.parametrize("kernels", [contextlib.nullcontext, gpu
 def test_integer_sums_are_exact(kernels, shape):
     x, axis = np.random.default_rng(0).integers(-(2**31), 2**31, shape).astype("i4"), min(len(shape) - 1, 1)
     with kernels():
-        np.testing.assert_array_equal(wg.cumsum(x, axis).numpy(), np.cumsum(x, axis, "i4"))
+        np.testing.assert_array_equal(wg.cumsum(x, axis, "i4").numpy(), np.cumsum(x, axis, "i4"))
 
 
 @either_kernels

@@ -13,6 +13,7 @@ from wgtensor.ops.core import ArrayLike, as_float, as_tensor, compute, converted
 from wgtensor.ops.manipulation import diagonal
 from wgtensor.ops.reducer import Combine, reduce
 from wgtensor.ops.views import astype, broadcast_to, reshape
+from wgtensor.ops.wraparound import check_totals, numpy_widens
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -49,12 +50,18 @@ def _count(x: Tensor, axes: Shape) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def _accumulated(op: str, x: ArrayLike, dtype: Any) -> Tensor:
-    """`x` in the type that a sum or product has."""
-    x = as_tensor(x, op)
+def _total(op: Combine, given: ArrayLike, axis: Axes, dtype: Any) -> tuple[Tensor, Shape, Tensor]:
+    """The input in the type that a sum or product has, the axes, and the result with those axes kept."""
+    x = given = as_tensor(given, op)
     if dtype is not None:
-        return astype(x, dtypes.canonical(dtype, op), copy=False)
-    return converted(x, int32) if x.dtype is bool_ else x
+        x = astype(x, dtypes.canonical(dtype, op), copy=False)
+    elif x.dtype is bool_:
+        x = converted(x, int32)
+    axes = layout.normalize_axes(axis, x.ndim, op)
+    kept = reduce(x, "max" if x.dtype is bool_ and op == "sum" else op, axes)
+    if numpy_widens(given, dtype):
+        check_totals(kept, reduce(converted(x, float32), op, axes))
+    return x, axes, kept
 
 
 def _quotient(label: str, total: Tensor, count: float, dtype: DType) -> Tensor:
@@ -63,14 +70,12 @@ def _quotient(label: str, total: Tensor, count: float, dtype: DType) -> Tensor:
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The sum over `axis`, or over everything. Booleans count as int32, and integers wrap around at 32 bits.
+    """The sum over `axis`, or over everything. Booleans count as int32. Integers wrap at 32 bits, with a warning.
 
     >>> wg.sum(wg.tensor([[1, 2], [3, 4]]), axis=0).tolist()
     [4, 6]
     """
-    x = _accumulated("sum", x, dtype)
-    axes = layout.normalize_axes(axis, x.ndim, "sum")
-    kept = reduce(x, "max" if x.dtype is bool_ else "sum", axes)
+    x, axes, kept = _total("sum", x, axis, dtype)
     shape, kept_shape = x.shape, kept.shape
 
     def backward(gradient: Tensor) -> tuple[Tensor]:
@@ -100,8 +105,7 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
 
 def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The product over `axis`, or over everything. Its gradient is right where `x` has zeros too."""
-    x = _accumulated("prod", x, dtype)
-    axes = layout.normalize_axes(axis, x.ndim, "prod")
+    x, axes, kept = _total("prod", x, axis, dtype)
 
     def backward(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
         label, is_zero = "prod_backward", "magnitude_bits(x) == 0u"
@@ -110,7 +114,7 @@ def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
         code = f"g * select(0.0, quotient(rest, select(x, 1.0, {is_zero})), zeros == i32({is_zero}))"
         return (compute(label, code, x.dtype, g=reshape(gradient, rest.shape), x=x, rest=rest, zeros=zeros),)
 
-    return record("prod", _shaped(reduce(x, "prod", axes), axes, keepdims), (x,), backward, (x,))
+    return record("prod", _shaped(kept, axes, keepdims), (x,), backward, (x,))
 
 
 def _refuse_empty(op: str, x: Tensor, axes: Shape) -> None:

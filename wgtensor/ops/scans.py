@@ -10,6 +10,7 @@ from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted, filled
 from wgtensor.ops.manipulation import concat, flip
 from wgtensor.ops.scanner import Combine, scan
 from wgtensor.ops.views import astype, reshape
+from wgtensor.ops.wraparound import check_running_sums, check_totals, numpy_widens
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -43,11 +44,16 @@ def _cumulative(op: str, combine: Combine, x: Tensor, axis: int | None, dtype: A
     if axis is None or x.ndim == 0:
         x = reshape(x, x.size)
     along = layout.normalize_axis(0 if axis is None else axis, x.ndim, op)
+    may_wrap = numpy_widens(x, dtype)
     if dtype is not None:
         x = astype(x, dtypes.canonical(dtype, op), copy=False)
     out = scan(converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x, combine, along)
     if dtype is not None and out.dtype is not x.dtype:
         out = converted(out, x.dtype)
+    if may_wrap and combine == "sum":
+        check_running_sums(out, x)
+    elif may_wrap:
+        check_totals(out, scan(converted(x, dtypes.float32), combine, along))
     if combine == "sum":
         record(op, out, (x,), lambda gradient: (_sum_from_end(gradient, along),))
     else:

@@ -100,6 +100,14 @@ class Fault:
         return list(cls._sites)[site]
 
 
+#: For kernels that call `report_wraparound`.
+WRAPAROUND = Fault(
+    RuntimeWarning,
+    "overflow: an integer sum or product wrapped around at 32 bits, where NumPy would use 64. Pass dtype=wg.float32 "
+    "for a large total, or the tensor's own dtype to wrap without this warning",
+)
+
+
 class Step:
     """One elementwise expression over all of `out`."""
 

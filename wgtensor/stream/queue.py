@@ -21,7 +21,17 @@ from wgtensor.runtime.device import Device
 from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.pool import size_class
 from wgtensor.runtime.transfers import CHUNK_BYTES, Download
-from wgtensor.stream.instructions import Expression, Fault, Instruction, Kernel, Launch, Operand, Param, Step
+from wgtensor.stream.instructions import (
+    WRAPAROUND,
+    Expression,
+    Fault,
+    Instruction,
+    Kernel,
+    Launch,
+    Operand,
+    Param,
+    Step,
+)
 from wgtensor.stream.planner import Planner
 from wgtensor.stream.values import Storage, Value, View, stored_type
 
@@ -406,9 +416,11 @@ class Stream:
 
 def _raise_fault(record: bytes) -> None:
     raised, site, value, limit = struct.unpack("<IIiI", record)
-    if raised:
+    if raised & 1:
         fault = Fault.at(site)
         raise fault.error(fault.message.format(value=value, limit=limit))
+    if raised:
+        warnings.warn_explicit(WRAPAROUND.message, RuntimeWarning, "wgtensor", 0)
 
 
 stream = Stream()

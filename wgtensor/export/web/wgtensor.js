@@ -230,7 +230,8 @@ class Program {
   }
 
   #raise([raised, site, value, limit]) {
-    if (raised) throw new RangeError(this.#faults[site].replace("{value}", value | 0).replace("{limit}", limit));
+    if (raised & 1) throw new RangeError(this.#faults[site].replace("{value}", value | 0).replace("{limit}", limit));
+    if (raised) console.warn("overflow: an integer sum or product wrapped around at 32 bits");
   }
 }
 

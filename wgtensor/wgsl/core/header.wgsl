@@ -90,11 +90,16 @@ fn {{ name }}_set(i: u32, value: {{ name }}_t) {
 
 // Leaves the first bad value for the next readback to raise.
 fn report_fault(value: i32, limit: u32) {
-    if atomicExchange(&fault[0], 1u) == 0u {
+    if (atomicOr(&fault[0], 1u) & 1u) == 0u {
         atomicStore(&fault[1], params.fault_site);
         atomicStore(&fault[2], bitcast<u32>(value));
         atomicStore(&fault[3], limit);
     }
+}
+
+// Has the next readback warn. It has a bit of its own, so that it cannot hide a fault.
+fn report_wraparound() {
+    atomicOr(&fault[0], 2u);
 }
 {% endif %}
 

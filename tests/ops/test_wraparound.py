@@ -1,0 +1,49 @@
+"""Integer totals that NumPy would widen to 64 bits."""
+
+import numpy as np
+import pytest
+
+import wgtensor as wg
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+SUMS, PRODUCTS = ("sum", "cumsum"), ("prod", "cumprod")
+ROWS = [
+    (SUMS, "i4", [2**31 - 2, 1]),
+    (SUMS, "i4", [2**31 - 1, 1]),
+    (SUMS, "i4", [1 - 2**31, -1]),
+    (SUMS, "i4", [-(2**31), -1]),
+    (SUMS, "i4", [2**31 - 1, 5, -7]),
+    (SUMS, "i4", [2**30] * 4),
+    (SUMS, "u4", [2**32 - 2, 1]),
+    (SUMS, "u4", [2**32 - 1, 1]),
+    (PRODUCTS, "i4", [2**16, -(2**15)]),
+    (PRODUCTS, "i4", [2**16, 2**15]),
+    (PRODUCTS, "i4", [2**30] * 9),
+    (PRODUCTS, "i4", [2**30] * 9 + [0]),
+]
+
+
+@pytest.mark.parametrize(("name", "dtype", "row"), [(name, *rest) for names, *rest in ROWS for name in names])
+def test_a_total_warns_exactly_when_it_wraps(name, dtype, row):
+    function, reference = getattr(wg, name), getattr(np, name)
+    x, wrapped = wg.tensor(row, dtype), reference(np.array(row, dtype), dtype=dtype).tolist()
+    assert function(x, dtype=dtype).tolist() == wrapped
+    if np.array_equal(reference(np.array(row, object)), wrapped):
+        assert function(x).tolist() == wrapped
+    else:
+        with pytest.warns(RuntimeWarning, match="32 bits"):
+            assert function(x).tolist() == wrapped
+
+
+def test_replays_warn_too():
+    total = wg.capture(lambda x: x.sum(dtype=wg.int64))
+    assert total(wg.ones(100_000, wg.int32)).item() == 100_000
+    with pytest.warns(RuntimeWarning, match="32 bits"):
+        total(wg.arange(100_000)).item()
+
+
+def test_the_warning_hides_no_error():
+    x = wg.full(3, 2**30)
+    with pytest.raises(IndexError):
+        x[x.sum()].item()

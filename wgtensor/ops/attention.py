@@ -172,7 +172,7 @@ def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flas
         (batch, key_heads, keys, size), heads = k.shape, q.shape[1]
         pair = blank((batch, keys, 2, key_heads, heads // key_heads, size), k.dtype)
         dk, dv = (look(pair, part) for part in _parts((batch, heads, keys, size), 2))
-        dq = flash.by_position(*q.shape, q.dtype)
+        dq = flash.by_position(q)
         inputs = {"q": q, "k": k, "v": v, "g": flash.aligned(gradient)}
         attention.backward(inputs, mask, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
         if heads != key_heads:

@@ -70,9 +70,10 @@ def aligned(x: Tensor) -> Tensor:
     return x if is_aligned else converted(x)
 
 
-def by_position(batch: int, heads: int, positions: int, size: int, dtype: DType) -> Tensor:
+def by_position(like: Tensor) -> Tensor:
     """A blank tensor whose heads lie side by side, so that merging them afterwards copies nothing."""
-    out = blank((batch, positions, heads, size), dtype)
+    batch, heads, positions, size = like.shape
+    out = blank((batch, positions, heads, size), like.dtype)
     return look(out, layout.permute(out._layout, (0, 2, 1, 3)))
 
 
@@ -90,7 +91,7 @@ class Attention:
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The output, and for each of its rows the statistics that backward needs."""
-        out, statistics = by_position(*q.shape, q.dtype), blank((*q.shape[:3], 4), float32)
+        out, statistics = by_position(q), blank((*q.shape[:3], 4), float32)
         self._launch("forward", {"q": q, "k": k, "v": v}, mask, statistics, {"out": out}, is_new=True)
         return out, statistics
 
@@ -133,8 +134,8 @@ class Attention:
         params |= {"queries": queries, "keys": keys, "scale": self._scale}
         for name, x in (inputs | results).items():
             params |= _strides(name, x)
-        reads, writes = dict(inputs), {}
-        (writes if stage == "forward" else reads)["statistics"] = statistics
+        reads = inputs | ({} if stage == "forward" else {"statistics": statistics})
+        writes = {"statistics": statistics} if stage == "forward" else {}
         if mask is not None:
             reads["mask"] = mask
             params |= _strides("mask", mask) | {"mask_key": mask._layout.strides[3]}

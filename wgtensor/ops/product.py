@@ -48,7 +48,7 @@ class _Operand(NamedTuple):
         return "k1" if abs(self.k_stride) <= abs(self.side_stride) else "side1"
 
     def params(self, name: str) -> dict[str, Param]:
-        return {f"{name}_{field}": value for field, value in zip(self._fields, self, strict=True)}
+        return {f"{name}_{field}": value for field, value in self._asdict().items()}
 
 
 class Plan(NamedTuple):

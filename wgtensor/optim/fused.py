@@ -25,7 +25,9 @@ _SMALL_BYTES = 4 << 20
 
 def _launch_update(rule: str, batch: Mapping[int, Mapping[str, Tensor]], shared: Mapping[str, Tensor]) -> None:
     """One kernel for the parameters in `batch`, which has each one's tensors under its place in the group."""
-    reads, updates, params, groups = dict(shared), {}, {}, 0
+    updates: dict[str, Tensor] = {}
+    params: dict[str, int] = {}
+    reads, groups = dict(shared), 0
     for number, (slot, tensors) in enumerate(batch.items()):
         for name, tensor in tensors.items():
             (reads if name == "grad" else updates)[f"{name}{number}"] = tensor

@@ -220,7 +220,7 @@ class Planner:
                 continue
             parts = self._parts(value, launch is None)
             draft.traffic += _BYTES_PER_ACCESS * size >> (value.dtype is float16)
-            old, target = overwritable.pop(id(value.home), None) or _orphan_read(overwritable, value)
+            old, target = _take_overwritable(overwritable, value)
             if old is not None and self._is_free_to_overwrite(old, value, draft, launch):
                 draft.heirs.append((value, old))
                 stores.append((register, parts, target))
@@ -302,8 +302,11 @@ class Planner:
         self.poison = poison
 
 
-def _orphan_read(reads: dict[int, tuple[Value, int]], new: Value) -> tuple[Value | None, int | None]:
-    """Takes out a read whose tensor is gone. Only large results bother, since overwriting is another shader."""
+def _take_overwritable(reads: dict[int, tuple[Value, int]], new: Value) -> tuple[Value | None, int | None]:
+    """Takes out the read of what `new` replaces, or else one whose tensor is gone."""
+    if id(new.home) in reads:
+        return reads.pop(id(new.home))
+    # Only large results bother, since overwriting takes another shader.
     if new.capacity >= _REUSE_INPUT_BYTES:
         for key, (old, _) in reads.items():
             if old.dtype is new.dtype and not old.readers and old.home() is None:

@@ -37,7 +37,9 @@ class PortView:
 
 
 @dataclass(slots=True)
-class _GradUse:
+class GradUse:
+    """What a recorded function did with one leaf's `grad`."""
+
     leaf: weakref.ref[Tensor]
     #: Whether the function looked at the gradient before setting it, and what it found.
     was_read: bool
@@ -67,7 +69,8 @@ class Trace:
 
     def __init__(self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor]) -> None:
         self.name = getattr(function, "__name__", "the function")
-        self._grads: dict[int, _GradUse] = {}
+        #: By the id of each leaf whose gradient the function read or set.
+        self.grads: dict[int, GradUse] = {}
         self._old_grads: list[tuple[Tensor, Tensor | None]] = []
         self._thread = threading.get_ident()
         stream.flush()
@@ -120,16 +123,16 @@ class Trace:
         recorder = stream.recorder
         if recorder is None or threading.get_ident() != self._thread or recorder.is_inside(leaf._storage):
             return
-        if id(leaf) not in self._grads:
+        if id(leaf) not in self.grads:
             old = None if is_write else leaf._grad
             storage = None if old is None else old._storage
-            self._grads[id(leaf)] = _GradUse(weakref.ref(leaf), not is_write, describe(old), storage, _hooks(leaf))
+            self.grads[id(leaf)] = GradUse(weakref.ref(leaf), not is_write, describe(old), storage, _hooks(leaf))
             self._old_grads.append((leaf, leaf._grad))
-        self._grads[id(leaf)].was_written |= is_write
+        self.grads[id(leaf)].was_written |= is_write
 
     def _settle(self, recorder: Recorder, ports: dict[Storage, int], to_port: Callable[[Any], Any]) -> None:
         supplied = set(range(self.argument_count))
-        for (leaf, _), use in zip(self._old_grads, self._grads.values(), strict=True):
+        for (leaf, _), use in zip(self._old_grads, self.grads.values(), strict=True):
             if use.storage is not None:
                 recorder.stand_in(use.storage)
                 use.port, use.storage = ports.setdefault(use.storage, len(ports)), None
@@ -152,7 +155,9 @@ class Trace:
             ports.setdefault(storage, len(ports))  # type: ignore[arg-type]
 
         self.recording: Recording = recorder.finish(list(ports))
-        self.actions, self._guards, self._constants = recorder.actions, recorder.guards, recorder.constants
+        self.actions, self._guards = recorder.actions, recorder.guards
+        #: Never read: `state` refers to these only weakly, so this keeps them alive.
+        self._constants = recorder.constants
         self.state = [
             _State(port, weakref.ref(storage), storage.edition, storage.replacements)
             for storage, port in ports.items()
@@ -165,7 +170,7 @@ class Trace:
 
     def is_current(self) -> bool:
         """Whether the gradients, tensors and guarded settings still look as they did when this was recorded."""
-        for use in self._grads.values():
+        for use in self.grads.values():
             if (leaf := use.leaf()) is None:
                 continue
             if use.was_read and describe(leaf._grad) != use.found:
@@ -213,7 +218,7 @@ class Trace:
         self._check_variables()
         storages = self._storages(inputs)
         written = []
-        for use in self._grads.values():
+        for use in self.grads.values():
             if (leaf := use.leaf()) is None:
                 if use.port is not None:
                     self._refuse_replaced()

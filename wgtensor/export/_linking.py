@@ -19,10 +19,11 @@ from wgtensor.autograd.graph import wrap
 from wgtensor.export._recording import ExportError, Recorded, check_portable
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
 from wgtensor.runtime.pipelines import Pipeline
+from wgtensor.runtime.transfers import FAULT_BYTES
 from wgtensor.stream import Storage
 from wgtensor.stream.recording import FAULT_SLOT
 
-_FAULT_BUFFER, _FAULT_BYTES = 0, 16
+_FAULT_BUFFER = 0
 
 
 class Program:
@@ -30,7 +31,7 @@ class Program:
 
     def __init__(self, functions: Sequence[Recorded], tensors: Mapping[str, Tensor]) -> None:
         self._tensors = tensors
-        self._buffer_sizes = [_FAULT_BYTES]
+        self._buffer_sizes = [FAULT_BYTES]
         self._state: dict[Storage, int] = {}
         self._scratch: defaultdict[int, list[int]] = defaultdict(list)
         self._scratch_used: Counter[int] = Counter()
@@ -124,7 +125,7 @@ class Program:
     def _state_ports(self, function: Recorded) -> tuple[dict[int, Storage], dict[Storage, int]]:
         """The storage that each port starts as, and the port that each storage ends as."""
         starts, replaced = dict(function.state), {}
-        for key, use in function.trace._grads.items():
+        for key, use in function.trace.grads.items():
             if (gradient := self._gradients.get(key)) is not None:
                 if use.port is not None:
                     starts[use.port] = gradient._storage
@@ -169,10 +170,10 @@ class Program:
 
 def _carried_gradients(functions: Sequence[Recorded]) -> dict[int, Tensor | None]:
     """By its tensor's id, each gradient that some call starts by reading. Every call must leave one like it."""
-    leaves = {key: use.leaf() for each in functions for key, use in each.trace._grads.items() if use.was_read}
+    leaves = {key: use.leaf() for each in functions for key, use in each.trace.grads.items() if use.was_read}
     gradients = {key: leaf._grad for key, leaf in leaves.items() if leaf is not None}
     for function in functions:
-        for key, use in function.trace._grads.items():
+        for key, use in function.trace.grads.items():
             if key in gradients and use.was_written and _describe(function, use.result) != describe(gradients[key]):
                 function.refuse(
                     "does not leave the gradients as a later call expects to find them. Start it with zero_grad(); "

@@ -1,12 +1,13 @@
 """The functions behind the layers and losses, for use without a module."""
 
-from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
+from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, silu, softplus
 from wgtensor.ops.attention import packed_self_attention, scaled_dot_product_attention
 from wgtensor.ops.batch_norm import batch_norm
 from wgtensor.ops.convolution import conv1d, conv2d
 from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
 from wgtensor.ops.dropout import dropout
 from wgtensor.ops.embedding import embedding
+from wgtensor.ops.exponentials import sigmoid
 from wgtensor.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -31,6 +32,7 @@ from wgtensor.ops.pooling import (
 )
 from wgtensor.ops.rotary import rotary_embedding
 from wgtensor.ops.softmax import log_softmax, softmax
+from wgtensor.ops.trigonometry import tanh
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -5,15 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor.ops.core import ArrayLike
-from wgtensor.ops.exponentials import sigmoid
 from wgtensor.ops.formula import Formula
-from wgtensor.ops.trigonometry import tanh
 from wgtensor.ops.views import applied
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
-
-__all__ = ["elu", "gelu", "leaky_relu", "relu", "sigmoid", "silu", "softplus", "tanh"]
 
 _RELU = Formula("relu", "float_relu(a)", ("select(g, 0.0, magnitude_bits(y) == 0u)",), ints="max(a, 0)")
 _GELUS = {

@@ -14,8 +14,6 @@ from wgtensor.ops.views import applied
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["dropout"]
-
 # The threshold has 31 bits, so that it can stand for a probability of 1.
 _MASKED = f"select(a * scale, 0.0, ({BITS}.x >> 1u) < threshold)"
 

@@ -12,8 +12,6 @@ from wgtensor.ops.selection import checked, gather, integer_indices
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["embedding"]
-
 
 def embedding(ids: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Tensor:
     """The row of `weight` for each id, with shape `(*ids.shape, width)`. Row `padding_idx` gets no gradient.

@@ -59,7 +59,6 @@ class Commands:
         #: Planned but not yet submitted. An interrupt leaves the rest here for the next `drain`.
         self.ready: deque[Dispatch] = deque()
         self.timer: Timer | None = None
-        self.submissions = 0
         self._in_flight: deque[tuple[Signal, float]] = deque()
         #: What the parameter buffer holds. A short step that is replayed need not write it again.
         self._last_params = b""
@@ -196,5 +195,4 @@ class Commands:
         device.check()
         api.checked.wgpuQueueSubmit(device.queue, 1, [commands])
         api.lib.wgpuCommandBufferRelease(commands)
-        self.submissions += 1
         device.staged_bytes = 0

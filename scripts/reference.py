@@ -55,6 +55,10 @@ def _signature(target: Any, is_method: bool) -> str:
     return str(inspect.Signature(bare))
 
 
+def _list_item(names: re.Match[str]) -> str:
+    return "- " + ", ".join(f"`{name}`" for name in names[1].split(", ")) + ":"
+
+
 def _markdown(docstring: str) -> str:
     blocks = []
     for block in re.sub(r" +# doctest: .*", "", docstring).split("\n\n"):
@@ -62,16 +66,19 @@ def _markdown(docstring: str) -> str:
         if block.lstrip().startswith(">>>") or block.startswith("    "):
             block = f"```python\n{inspect.cleandoc(chr(10) + block)}\n```"
         elif heading in ("Args:", "Attributes:"):
-            block = re.sub(r"^ {4}(\S[^:\n]*):", r"- `\1`:", rest, flags=re.MULTILINE).replace("\n        ", "\n  ")
+            items = re.sub(r"^ {4}(\S[^:\n]*):", _list_item, rest, flags=re.MULTILINE).replace("\n        ", "\n  ")
+            block = items if heading == "Args:" else f"{heading}\n\n{items}"
         blocks.append(block)
     return "\n\n".join(blocks)
 
 
 def _members(owner: type, described: dict[int, str]) -> Iterator[str]:
-    """The public members that `owner` has from no other public class."""
-    inherited = {name for base in owner.__mro__[1:] if id(base) in described for name in dir(base)}
-    for name in sorted(set(dir(owner)) - inherited):
+    """The documented members of `owner`, except those that it inherits unchanged from a public class."""
+    bases = [base for base in owner.__mro__[1:] if id(base) in described]
+    for name in sorted(dir(owner), key=str.lower):
         member = inspect.getattr_static(owner, name)
+        if any(inspect.getattr_static(base, name, None) is member for base in bases):
+            continue
         target = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
         if name.startswith("_") or not inspect.isfunction(target) or not target.__doc__:
             continue
@@ -91,16 +98,17 @@ def _entries(module: Any, described: dict[int, str]) -> Iterator[str]:
         if not (inspect.isclass(target) or inspect.isfunction(target)):
             constants.append(f"`{name}`")
         elif described[id(target)] != full:
-            aliases.append(f"`{name}` is `{described[id(target)]}`")
+            aliases.append(f"| `{name}` | `{described[id(target)]}` |\n")
         else:
             is_error = inspect.isclass(target) and issubclass(target, BaseException)
             call = "" if is_error else _signature(target, False)
             yield f"### `{name}{call}`\n\n{_markdown(inspect.getdoc(target) or '')}\n"
             if inspect.isclass(target):
                 yield from _members(target, described)
-    for title, items in (("Constants", constants), ("Other names", aliases)):
-        if items:
-            yield f"### {title}\n\n{', '.join(items)}.\n"
+    if constants:
+        yield f"### Constants\n\n{', '.join(constants)}.\n"
+    if aliases:
+        yield f"### Other names\n\n| Name | The same as |\n|---|---|\n{''.join(aliases)}"
 
 
 def build() -> str:

@@ -19,14 +19,17 @@ TRACE_VERSION = 1
 
 @dataclass(frozen=True)
 class KernelTime:
-    """All the runs of one kernel. Fused ops are joined by `+` in its name."""
+    """All the runs of one kernel. Fused ops are joined by `+` in its name.
+
+    Attributes:
+        flops: Counted for matrix products, attention and reductions.
+        bytes: Each tensor that the kernel binds, counted once for reading and once for writing.
+    """
 
     name: str
     calls: int
     seconds: float
-    #: Counted for matrix products, attention and reductions.
     flops: float
-    #: Each tensor that the kernel binds, counted once for reading and once for writing.
     bytes: float
 
 

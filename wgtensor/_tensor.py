@@ -74,7 +74,11 @@ class HookHandle:
 
 
 class Tensor(Variable):
-    """An array on the device that records the ops applied to it. Make one with `tensor` or `asarray`."""
+    """An array on the device that records the ops applied to it. Make one with `tensor` or `asarray`.
+
+    Attributes:
+        dtype: The type of its elements, which is a NumPy dtype.
+    """
 
     __slots__ = ("_frozen", "_guard")
 

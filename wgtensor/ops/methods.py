@@ -36,7 +36,7 @@ def contains(x: Tensor, value: ArrayLike) -> bool:
 
 
 def reshape(x: Tensor, /, *shape: Any, copy: bool | None = None) -> Tensor:
-    """As `reshape`, with the sizes as one argument or several."""
+    """As `wgtensor.reshape`, with the sizes as one argument or several."""
     return views.reshape(x, _one_or_several(shape), copy=copy)
 
 
@@ -48,7 +48,7 @@ def view(x: Tensor, /, *shape: Any) -> Tensor:
 
 
 def transpose(x: Tensor, /, *axes: Any) -> Tensor:
-    """As `transpose`, with the axes as one argument or several. To exchange two axes, use `swapaxes`."""
+    """As `wgtensor.transpose`, with the axes as one argument or several. To exchange two axes, use `swapaxes`."""
     return manipulation.transpose(x, _one_or_several(axes) if axes else None)
 
 

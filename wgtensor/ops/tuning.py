@@ -104,8 +104,9 @@ class Tuner:
         default, known = choices[0], self._choices().get(problem)
         if known is None and not _searching.get():
             return default
-        # Another split of k would add in another order.
-        rivals = [Choice(tiling, default.k_chunk) for tiling in dict.fromkeys(each.tiling for each in choices)]
+        # Another split of k, or another step along it, would add in another order.
+        tilings = dict.fromkeys(each.tiling for each in choices if each.tiling.depth == default.tiling.depth)
+        rivals = [Choice(tiling, default.k_chunk) for tiling in tilings]
         for rival in rivals:
             if known == [*rival.tiling, rival.k_chunk]:
                 return rival

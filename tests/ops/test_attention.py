@@ -22,40 +22,42 @@ def reference(q, k, v, g, allowed):
     return out, slopes @ k, dk[:, ::2] + dk[:, 1::2], dv[:, ::2] + dv[:, 1::2]
 
 
-def check(dtype, size, causal, tolerance):
+def check(dtype, size, masking, tolerance):
     random = np.random.default_rng(0)
     for queries, keys in ((131, 131), (70, 150), (97, 33)):
         q, g = random.normal(size=(2, 2, 4, queries, size)).astype(dtype)
         k, v = random.normal(size=(2, 2, 2, keys, size)).astype(dtype)
-        allowed = np.tri(queries, keys, dtype=bool) if causal else random.random((2, 1, queries, keys)) < 0.7
-        if not causal:
-            allowed[:, :, 3] = False
+        mask, causal = None, masking == "causal"
+        allowed = np.tri(queries, keys, 0 if causal else keys, dtype=bool)
+        if masking == "mask":
+            allowed = mask = random.random((2, 1, queries, keys)) < 0.7
+            mask[:, :, 3] = False
         inputs = [wg.tensor(each, requires_grad=True) for each in (q, k, v)]
-        out = scaled_dot_product_attention(*inputs, None if causal else allowed, is_causal=causal, enable_gqa=True)
+        out = scaled_dot_product_attention(*inputs, mask, is_causal=causal, enable_gqa=True)
         out.backward(g)
         for found, expected in zip((out, *(each.grad for each in inputs)), reference(q, k, v, g, allowed), strict=True):
             np.testing.assert_allclose(found.numpy(), expected, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("size", "causal"), [(64, True), (24, False)])
-def test_tiled_kernels(size, causal):
+@pytest.mark.parametrize(("size", "masking"), [(64, "causal"), (24, "mask"), (80, "none")])
+def test_tiled_kernels(size, masking):
     with gpu_kernels():
         assert flash.blocking(stream.caps, "keys", wg.float32, size).family == "tiled"
-        check("float32", size, causal, 2e-5)
+        check("float32", size, masking, 2e-5)
 
 
-@pytest.mark.parametrize(("dtype", "causal", "tolerance"), [("float32", True, 2e-5), ("float16", False, 3e-3)])
-def test_serial_kernels(dtype, causal, tolerance):
+@pytest.mark.parametrize(("dtype", "masking", "tolerance"), [("float32", "causal", 2e-5), ("float16", "mask", 3e-3)])
+def test_serial_kernels(dtype, masking, tolerance):
     with stream.limited(is_cpu=True, matrices=None):
-        check(dtype, 16, causal, tolerance)
+        check(dtype, 16, masking, tolerance)
 
 
-@pytest.mark.parametrize(("size", "causal"), [(64, True), (16, False)])
-def test_kernels_on_subgroup_matrices(size, causal):
+@pytest.mark.parametrize(("size", "masking"), [(64, "causal"), (16, "mask")])
+def test_kernels_on_subgroup_matrices(size, masking):
     if stream.caps.matrices is None:
         pytest.skip("this adapter or runtime has no subgroup matrices")
     assert flash.blocking(stream.caps, "keys", wg.float16, size).family == "matrices"
-    check("float16", size, causal, 4e-3)
+    check("float16", size, masking, 4e-3)
 
 
 def test_memory_is_linear_in_the_positions():

@@ -32,7 +32,6 @@ class Blocking(NamedTuple):
     rows: int
     columns: int = 32
     lane_rows: int = 1
-    unroll: int = 4
 
 
 def _matrices_bytes(stage: Stage, rows: int, columns: int, size: int) -> int:
@@ -55,7 +54,8 @@ def blocking(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Block
             if _matrices_bytes(stage, choice.rows, choice.columns, size) <= caps.workgroup_bytes:
                 return choice
     if not caps.is_cpu:
-        for rows, lane_rows in ((64, 4), (32, 4), (16, 2), (8, 1)):
+        # Workgroup memory limits how many groups run at once, so many lanes with few rows each hide latency best.
+        for rows, lane_rows in ((64, 2), (32, 2), (16, 2), (8, 1)):
             if _tiled_bytes(stage, rows, size) <= caps.workgroup_bytes:
                 return Blocking("tiled", rows, lane_rows=lane_rows)
     return Blocking("serial", 8 if caps.is_cpu else 64)

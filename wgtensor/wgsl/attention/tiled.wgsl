@@ -9,6 +9,8 @@
 {% set mine = range(t.lane_rows) %}
 {% set parts = range(pitch // 8) %}
 {% set rounds = range(32 * pitch // lanes) %}
+{# Unrolled loops have constant addresses. Much longer ones would not fit the instruction cache. #}
+{% set unroll = vectors if vectors <= 16 else 8 if vectors % 8 == 0 else 4 if vectors % 4 == 0 else 1 %}
 {% set first, second = common.streamed %}
 {{ common.helpers(t.rows, 32, 4) }}
 
@@ -48,7 +50,6 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 {% macro products(into, name) %}
        {% for i in mine %} var {{ into }}{{ i }} = vec4f();{% endfor %}
 
-{% set unroll = t.unroll if vectors % t.unroll == 0 else 1 %}
         for (var start = 0u; start < {{ vectors }}u; start += {{ unroll }}u) {
 {% for offset in range(unroll) %}
             {
@@ -67,6 +68,23 @@ fn exchanged(row: u32, half: u32) -> vec4f {
         }
 {% endmacro %}
 
+{# Turns the products s into scores. Most steps lie wholly before the diagonal and the end, and need no test. #}
+{% macro to_scores() %}
+{% if "mask" not in dtypes %}
+        let first = step_column(block, step);
+{% set is_allowed = "block.row + %du <= first + 1u" % t.rows if stage == "keys" else "first + 31u <= block.row" %}
+        if first + 32u <= {{ common.columns }}{{ " && " ~ is_allowed if causal }} {
+           {% for i in mine %} s{{ i }} *= params.scale;{% endfor %}
+
+        } else
+{% endif %}
+        {
+{% for i in mine %}
+            s{{ i }} = scores(s{{ i }}, block, row{{ i }}, column, 8u);
+{% endfor %}
+        }
+{% endmacro %}
+
 {% macro share(name) %}
 {% for i in mine %}
         weights[x * {{ t.rows }}u + (y ^ x) + {{ i * down }}u] = {{ name }}{{ i }};
@@ -75,9 +93,9 @@ fn exchanged(row: u32, half: u32) -> vec4f {
 
 {# Adds the passing rows, weighted, to this lane's part of a result. #}
 {% macro accumulate(into) %}
-{% set unroll = [t.unroll // 2, 1] | max %}
-        for (var start = 0u; start < 8u; start += {{ unroll }}u) {
-{% for offset in range(unroll) %}
+{% set at_once = 8 if vectors <= 16 else 2 %}
+        for (var start = 0u; start < 8u; start += {{ at_once }}u) {
+{% for offset in range(at_once) %}
             {
                 let c = start + {{ offset }}u;
 {% for i in mine %}
@@ -135,9 +153,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {{ stash("k") }}
         workgroupBarrier();
 {{ fetch("v", "step") }}
-{{ products("s", "q") }}
+{{ products("s", "q") }}{{ to_scores() }}
 {% for i in mine %}
-        s{{ i }} = scores(s{{ i }}, block, row{{ i }}, column, 8u);
         exchange[8u * y + x + {{ 8 * i * down }}u] = largest(s{{ i }});
 {% endfor %}
         workgroupBarrier();
@@ -170,10 +187,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {% else %}
 {{ fetch(second, "step + 1u") }}
 {% endif %}
-{{ products("s", common.kept[0]) }}
+{{ products("s", common.kept[0]) }}{{ to_scores() }}
 {% for i in mine %}
 {% set known = "vec4f(known0.{0}, known1.{0}, known2.{0}, known3.{0})" if stage == "keys" else "known%d.{0}" % i %}
-        let p{{ i }} = exp(scores(s{{ i }}, block, row{{ i }}, column, 8u) - {{ known.format("x") }}) * {{ known.format("y") }};
+        let p{{ i }} = exp(s{{ i }} - {{ known.format("x") }}) * {{ known.format("y") }};
         let slope{{ i }} = p{{ i }} * (dp{{ i }} - {{ known.format("z") }}) * params.scale;
 {% endfor %}
 {{ share("slope") }}

@@ -24,6 +24,7 @@ _LANES = 256
 _MAX_RUN = 128
 _MIN_RUN = 8
 _UNROLL = 4
+# Up to these sizes a reduction takes one dispatch.
 _QUICK_COUNT = 2048
 _QUICK_LOADS = 1 << 21
 _CODE = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)"}

@@ -20,17 +20,13 @@ class Tiling(NamedTuple):
     #: A lane's share of the results; on subgroup matrices, a subgroup's.
     lane_rows: int
     lane_columns: int
-    stages: int = 2
-    guarded: bool = False
-    ahead: bool = False
 
     def workgroup_bytes(self) -> int:
         if self.family == "matrices":
-            depth = self.stages * self.depth
-            halves = sum(max(sides * (depth + 8), depth * (sides + 8)) for sides in (self.rows, self.columns))
+            halves = sum(sides * self.depth + 8 * max(sides, self.depth) for sides in (self.rows, self.columns))
             results = self.rows // self.lane_rows * (self.columns // self.lane_columns) * 16 * (self.lane_columns + 4)
             return max(2 * halves, 4 * results)
-        return 0 if self.family == "cpu" else 8 * self.depth * (self.rows + self.columns + 8)
+        return 0 if self.family == "cpu" else 8 * self.depth * (self.rows + self.columns + 10)
 
     def tiles(self, m: int, n: int) -> int:
         return ceil_div(m, self.rows) * ceil_div(n, self.columns)
@@ -65,13 +61,14 @@ _TILED = {
     Tiling("tiled", 32, 32, 16, 4, 4): _Speed(30.0, 8, alone=1.0),
 }
 _MATRICES = {
-    Tiling("matrices", 128, 192, 64, 64, 48, stages=1): _Speed(350.0, 120),
-    Tiling("matrices", 192, 96, 64, 48, 48, stages=1): _Speed(310.0, 100),
-    Tiling("matrices", 128, 96, 64, 32, 48, stages=1): _Speed(252.0, 70),
-    Tiling("matrices", 64, 64, 64, 32, 32, stages=1): _Speed(199.0, 50, alone=0.75),
+    Tiling("matrices", 128, 256, 48, 64, 64): _Speed(349.0, 300),
+    Tiling("matrices", 128, 192, 64, 64, 48): _Speed(350.0, 120),
+    Tiling("matrices", 192, 96, 64, 48, 48): _Speed(310.0, 100),
+    Tiling("matrices", 128, 96, 64, 32, 48): _Speed(252.0, 70),
+    Tiling("matrices", 64, 64, 64, 32, 32): _Speed(199.0, 50, alone=0.75),
 }
 # For 8 × 8 fragments, which take four times as many instructions for the same tile.
-_SMALL_MATRICES = {Tiling("matrices", 64, 64, 8, 32, 32): _Speed(100.0, 32)}
+_SMALL_MATRICES = {Tiling("matrices", 64, 64, 16, 32, 32): _Speed(100.0, 32)}
 _H100_CORES = 132
 _H100_BYTES_PER_SECOND = 2.5e12
 _DISPATCH_SECONDS = 4e-6

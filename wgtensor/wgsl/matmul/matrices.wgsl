@@ -11,10 +11,8 @@
 {% set along_k = {"a": a_mode == "k4", "b": b_mode == "k4"} %}
 {% set length = {"a": (t.depth if along_k.a else t.rows) // 8, "b": (t.depth if along_k.b else t.columns) // 8} %}
 {% set lines = {"a": t.rows if along_k.a else t.depth, "b": t.columns if along_k.b else t.depth} %}
-{# Two stages lie end to end along k, so that they share their padding. #}
-{% set pitch = {"a": length.a * (t.stages if along_k.a else 1) + 1, "b": length.b * (t.stages if along_k.b else 1) + 1} %}
-{% set size = {"a": lines.a * pitch.a * (1 if along_k.a else t.stages), "b": lines.b * pitch.b * (1 if along_k.b else t.stages)} %}
-{% set stage = {"a": length.a if along_k.a else lines.a * pitch.a, "b": length.b if along_k.b else lines.b * pitch.b} %}
+{% set pitch = {"a": length.a + 1, "b": length.b + 1} %}
+{% set size = {"a": lines.a * pitch.a, "b": lines.b * pitch.b} %}
 {% set start = {"a": 0, "b": size.a} %}
 {% set fragments = {"a": t.lane_rows // edge, "b": t.lane_columns // edge} %}
 {% set result_pitch = t.lane_columns // 4 + 1 %}
@@ -46,20 +44,10 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 {% endfor %}
 {% endmacro %}
 
-{% macro stash(into) %}
+{% macro stash() %}
 {% call(name, item, index) each_item() %}
-        tiles[{{ into }} * {{ stage[name] }}u + {{ item }}_place] = {{ item }}_held;
+        tiles[{{ item }}_place] = {{ item }}_held;
 {% endcall %}
-{% endmacro %}
-
-{# Past the end it loads the first tile again, which costs less than a branch. #}
-{% macro fetch(k) %}
-        {{ "if " ~ k ~ " < k_last " if t.guarded }}{
-            let k = select(0u, {{ k }}, {{ k }} < k_last);
-{% call(name, item, index) each_item() %}
-            {{ item }}_held = {{ name }}_load({{ item }}_from, k + min({{ item }}_k, params.k - 1u));
-{% endcall %}
-        }
 {% endmacro %}
 
 {% macro multiply() %}
@@ -71,7 +59,7 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 {% else %}
 {% set offset = "%s_first / 8u + %du" % (name, start[name] + k * pitch[name] + i * edge // 8) %}
 {% endif %}
-        let {{ name }}{{ i }}_at{{ k }} = {{ matrix.load(type, "tiles", "current * %du + %s" % (stage[name], offset), pitch[name], along_k[name] == (name == "b")) }};
+        let {{ name }}{{ i }}_at{{ k }} = {{ matrix.load(type, "tiles", offset, pitch[name], along_k[name] == (name == "b")) }};
 {% endfor %}
 {% endfor %}
 {% for i in range(fragments.a) %}
@@ -103,25 +91,18 @@ fn first_halves(halves: vec4u, count: i32) -> vec4u {
 
 {% endfor %}
 
-    var current = 0u;
-{{ stash("0u") }}
-{% if t.stages == 2 and t.ahead %}
-{{ fetch("tile.k_start") }}
-{% endif %}
+{{ stash() }}
     workgroupBarrier();
     for (var k_next = tile.k_start; k_next <= k_last; k_next += {{ t.depth }}u) {
-{% if t.stages == 1 %}
-{{ fetch("k_next") }}{{ multiply() }}
+        // Past the end this loads the first tile again, which costs less than a branch.
+        let k = select(0u, k_next, k_next < k_last);
+{% call(name, item, index) each_item() %}
+        {{ item }}_held = {{ name }}_load({{ item }}_from, k + min({{ item }}_k, params.k - 1u));
+{% endcall %}
+{{ multiply() }}
+        // One deep tile with two barriers is faster than two shallow tiles with one.
         workgroupBarrier();
-{{ stash("0u") }}
-{% elif t.ahead %}
-{{ stash("(current ^ 1u)") }}{{ fetch("k_next + %du" % t.depth) }}{{ multiply() }}
-        current ^= 1u;
-{% else %}
-{{ fetch("k_next") }}{{ multiply() }}
-        current ^= 1u;
-{{ stash("current") }}
-{% endif %}
+{{ stash() }}
         workgroupBarrier();
     }
 

@@ -7,6 +7,15 @@
 {% set sides = {"a": t.rows, "b": t.columns} %}
 {% set modes = {"a": a_mode, "b": b_mode} %}
 {% set vectors = {"a": t.lane_rows // 4, "b": t.lane_columns // 4} %}
+{# Storing a transposed vector takes four writes, and lanes must not write parts of one vector. #}
+{% set memory = {"a": "scalars" if a_mode == "k4" else "vectors", "b": "scalars" if b_mode == "k4" else "vectors"} %}
+{# Rows of a tile run along the side. Against bank conflicts, one vector of padding follows each row, and two more
+   follow every eight. #}
+{% set pitch = {"a": t.rows // 4 + 1, "b": t.columns // 4 + 1} %}
+{% set size = {"a": t.depth * pitch.a + t.depth // 4, "b": t.depth * pitch.b + t.depth // 4} %}
+{% set start = {"a": 0, "b": 2 * size.a if memory.a == memory.b else 0} %}
+{# When the next tile is stored: late enough for its loads to have arrived, early enough for arithmetic to hide it. #}
+{% set stash_at = {"a": 8, "b": 11} if t.depth == 16 else {"a": t.depth - 2, "b": t.depth - 2} %}
 {% block operands %}
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.strided("a", a_mode, 4) }}
@@ -44,17 +53,16 @@
 {% endcall %}
 {% endmacro %}
 
-{% macro stash(name) %}
-{% set pitch = sides[name] // 4 + 1 %}
+{% macro stash(name, into) %}
 {% call(item, round, condition, loads) each_item(name) %}
     {{ condition }}{
-        let place = buffer * {{ t.depth * pitch }}u + {{ item }}_place;
+        let place = {{ into }} * {{ size[name] }}u + {{ item }}_place;
 {% if modes[name] == "k4" %}
 {% for part in "xyzw" %}
-        {{ name }}_tile[4u * (place + {{ loop.index0 * pitch }}u) + {{ item }}_side % 4u] = {{ item }}_held.{{ part }};
+        {{ memory[name] }}[4u * (place + {{ loop.index0 * pitch[name] }}u) + {{ item }}_side % 4u] = {{ item }}_held.{{ part }};
 {% endfor %}
 {% else %}
-        {{ name }}_tile[place] = {{ item }}_held;
+        {{ memory[name] }}[place] = {{ item }}_held;
 {% endif %}
     }
 {% endcall %}
@@ -62,9 +70,9 @@
 
 {% macro read_fragments(k, declare) %}
 {% for name, place in (("a", "y"), ("b", "x")) %}
-{% set pitch = sides[name] // 4 + 1 %}
 {% for i in range(vectors[name]) %}
-    {{ declare }}{{ name }}{{ i }}_at{{ k }} = {{ name }}_fragment(buffer * {{ t.depth * pitch }}u + {{ place }} + {{ k * pitch + i * spacing[name] }}u);
+{% set offset = start[name] + k * pitch[name] + k // 8 * 2 + i * spacing[name] %}
+    {{ declare }}{{ name }}{{ i }}_at{{ k }} = from_{{ memory[name] }}(buffer * {{ size[name] }}u + {{ place }} + {{ offset }}u);
 {% endfor %}
 {% endfor %}
 {% endmacro %}
@@ -77,18 +85,17 @@
 {% endfor %}
 {% endmacro %}
 
-{% for name in "ab" %}
-// Rows of the tile run along the side, with one vector of padding against bank conflicts.
-{% if modes[name] == "k4" %}
-// Storing a transposed vector takes four writes, and lanes must not write parts of one vector.
-var<workgroup> {{ name }}_tile: array<f32, {{ 2 * t.depth * (sides[name] + 4) }}>;
-fn {{ name }}_fragment(i: u32) -> vec4f {
-    return vec4f({{ name }}_tile[4u * i], {{ name }}_tile[4u * i + 1u], {{ name }}_tile[4u * i + 2u], {{ name }}_tile[4u * i + 3u]);
+{% for array, name in {memory.a: "a", memory.b: "b"}.items() %}
+{% set length = start[name] + 2 * size[name] %}
+{% if array == "scalars" %}
+var<workgroup> scalars: array<f32, {{ 4 * length }}>;
+fn from_scalars(i: u32) -> vec4f {
+    return vec4f(scalars[4u * i], scalars[4u * i + 1u], scalars[4u * i + 2u], scalars[4u * i + 3u]);
 }
 {% else %}
-var<workgroup> {{ name }}_tile: array<vec4f, {{ 2 * t.depth * (sides[name] // 4 + 1) }}>;
-fn {{ name }}_fragment(i: u32) -> vec4f {
-    return {{ name }}_tile[i];
+var<workgroup> vectors: array<vec4f, {{ length }}>;
+fn from_vectors(i: u32) -> vec4f {
+    return vectors[i];
 }
 {% endif %}
 {% endfor %}
@@ -113,7 +120,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let {{ item }}_k = {{ index }} % {{ t.depth * loads // 4 }}u * {{ 4 // loads }}u;
     let {{ item }}_side = {{ index }} / {{ t.depth * loads // 4 }}u * {{ loads }}u;
 {% endif %}
-    let {{ item }}_place = {{ item }}_k * {{ sides[name] // 4 + 1 }}u + {{ item }}_side / 4u;
+    let {{ item }}_place = {{ start[name] }}u + {{ item }}_k * {{ pitch[name] }}u + {{ item }}_k / 8u * 2u + {{ item }}_side / 4u;
 {% for j in range(loads) %}
     let {{ item }}_from{{ j }} = {{ name }}_origin(tile.batch, {{ first }} + {{ item }}_side + {{ j }}u);
 {% endfor %}
@@ -129,7 +136,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let k_last = tile.k_start + (tile.k_end - tile.k_start - 1u) / {{ t.depth }}u * {{ t.depth }}u;
     var k_tile = k_last;
     var buffer = 0u;
-{{ fetch("a", true) }}{{ fetch("b", true) }}{{ stash("a") }}{{ stash("b") }}
+{{ fetch("a", true) }}{{ fetch("b", true) }}{{ stash("a", "buffer") }}{{ stash("b", "buffer") }}
     workgroupBarrier();
 {{ read_fragments(0, "var ") }}
     for (k_tile = tile.k_start; k_tile <= k_last; k_tile += {{ t.depth }}u) {
@@ -138,11 +145,14 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {{ (fetch("a", false) ~ fetch("b", false)) | indent(8, true) }}
         }
 {% for k in range(t.depth - 1) %}
-{{ (read_fragments(k + 1, "let ") ~ multiply(k)) | indent(4, true) }}
+{{ read_fragments(k + 1, "let ") | indent(4, true) }}
+{% for name in "ab" if stash_at[name] == k %}
+{{ stash(name, "(buffer ^ 1u)") | indent(4, true) }}
+{% endfor %}
+{{ multiply(k) | indent(4, true) }}
 {% endfor %}
         // The next tile's first fragments load during this one's last multiplications.
         buffer ^= 1u;
-{{ (stash("a") ~ stash("b")) | indent(4, true) }}
         workgroupBarrier();
 {{ (read_fragments(0, "") ~ multiply(t.depth - 1)) | indent(4, true) }}
     }

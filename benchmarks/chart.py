@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 # Rows whose names start with one of these.
-_HEADLINES = ("GPT-2", "SmolLM2", "ResNet", "Matmul, float32", "A chain", "An MLP")
+_HEADLINES = ("GPT-2", "SmolLM2", "ResNet", "Matmul", "A chain", "An MLP")
 _TIME_UNITS = ("ms", "µs")
 
 
@@ -29,10 +29,11 @@ def draw(sections: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(10, 1.1 + 0.3 * len(speeds)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a7ab0" if speed >= 1 else "#c9853a" for speed in speeds.values()]
-    axes.bar_label(axes.barh(list(speeds), list(speeds.values()), color=colours), fmt="%.2f×", padding=3)
+    bars = axes.barh(list(speeds), list(speeds.values()), color=colours)
+    axes.bar_label(bars, fmt="%.2f×", padding=3, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="#444444", linewidth=1, zorder=0)
     axes.invert_yaxis()
-    axes.margins(x=0.12, y=0.02)
+    axes.margins(x=0.15, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Speed relative to the peer; more is better")
     figure.suptitle("wgtensor beside " + " and ".join(sorted({section["peer"] for section in sections.values()})))

@@ -46,6 +46,13 @@ def test_opengl_and_the_null_backend_are_never_used(monkeypatch):
         chosen()
 
 
+def test_dawn_without_an_adapter_names_the_way_back(monkeypatch):
+    monkeypatch.setattr(adapters, "list_adapters", lambda runtime: ())
+    monkeypatch.setenv("WGTENSOR_RUNTIME", "dawn")
+    with pytest.raises(wg.DeviceError, match="unset WGTENSOR_RUNTIME"):
+        chosen()
+
+
 def test_the_runtime_variable(monkeypatch):
     monkeypatch.setenv("WGTENSOR_RUNTIME", " Dawn")
     assert adapters.choose_runtime() == ("dawn", "WGTENSOR_RUNTIME=dawn")

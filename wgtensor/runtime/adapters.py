@@ -134,4 +134,6 @@ def choose_adapter(wanted: int | str | None = None) -> tuple[Adapter, str]:
     if wanted is None:
         wanted = os.environ.get("WGTENSOR_DEVICE") or None
     runtime, reason = choose_runtime(wanted)
+    if runtime == "dawn" and not list_adapters(runtime):
+        raise DeviceError("no WebGPU adapter was found by Dawn. Update the driver, or unset WGTENSOR_RUNTIME")
     return _pick(list_adapters(runtime), wanted), reason

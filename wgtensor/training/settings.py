@@ -17,13 +17,13 @@ TINY_DEFAULTS: dict[str, Any] = {
     "width": 64,
     "batch_size": 16,
     "seq_len": 32,
-    "steps": 1000,
+    "steps": 250,
     "learning_rate": 2e-3,
     "warmup": 30,
     "clip": 1.0,
-    "val_every": 200,
-    "val_batches": 8,
-    "sample_every": 500,
+    "val_every": 50,
+    "val_batches": 4,
+    "sample_every": 250,
     "sample_tokens": 256,
 }
 #: Layers, heads and width of the GPT-2 sizes, under llm.c's names: 124M, 355M, 774M and 1558M.

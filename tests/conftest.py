@@ -15,6 +15,7 @@ hypothesis.settings.register_profile(
     database=None,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
+hypothesis.settings.register_profile("brief", hypothesis.settings.get_profile("quick"), max_examples=5)
 hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=200)
 hypothesis.settings.load_profile("quick")
 

@@ -41,6 +41,8 @@ def check(dtype, size, masking, tolerance):
 
 @pytest.mark.parametrize(("size", "masking"), [(64, "causal"), (24, "mask"), (80, "none")])
 def test_tiled_kernels(size, masking):
+    if size > 64 and stream.caps.workgroup_bytes <= 16384:
+        pytest.skip("heads this wide do not fit in 16 KiB of workgroup memory")
     with gpu_kernels():
         assert flash.blocking(stream.caps, "keys", wg.float32, size).family == "tiled"
         check("float32", size, masking, 2e-5)

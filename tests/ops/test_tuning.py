@@ -27,7 +27,9 @@ def new_process(tmp_path, monkeypatch):
 
 
 def prefer_the_second_tiling(monkeypatch):
-    default = candidates(stream.caps, False, 1, 48, 48, 48)[0]
+    default, *others = candidates(stream.caps, False, 1, 48, 48, 48)
+    if not any(each.tiling != default.tiling and each.tiling.depth == default.tiling.depth for each in others):
+        pytest.skip("no second tiling fits in this much workgroup memory")
     monkeypatch.setattr(tuning, "_seconds", lambda run, choice: 2.0 if choice == default else 1.0)
     return default
 

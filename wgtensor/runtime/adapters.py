@@ -135,5 +135,5 @@ def choose_adapter(wanted: int | str | None = None) -> tuple[Adapter, str]:
         wanted = os.environ.get("WGTENSOR_DEVICE") or None
     runtime, reason = choose_runtime(wanted)
     if runtime == "dawn" and not list_adapters(runtime):
-        raise DeviceError("no WebGPU adapter was found by Dawn. Update the driver, or unset WGTENSOR_RUNTIME")
+        raise DeviceError(f"{_NO_ADAPTER}. Dawn needs a recent driver; with an older one, unset WGTENSOR_RUNTIME")
     return _pick(list_adapters(runtime), wanted), reason

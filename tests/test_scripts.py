@@ -62,7 +62,7 @@ def test_without_the_rights_the_command_is_printed(script):
 def test_the_tests_get_their_extras_and_arguments(script, tmp_path):
     (tmp_path / "driver").touch()
     status, _, calls = script("test", "-k", "cli")
-    assert status == 0 and ".[test,hub,plot]" in calls and calls.endswith("-m pytest -n 2 -k cli\n")
+    assert status == 0 and ".[test,hub,plot]" in calls and calls.endswith("-m pytest -n 2 --dist worksteal -k cli\n")
 
 
 def test_an_old_python_is_refused(script):

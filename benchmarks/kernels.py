@@ -12,7 +12,7 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from benchmarks.harness import Row, check, is_small, kernel_seconds, normal, peer_seconds, seconds, to_peer, torch
 from wgtensor import nn, optim
-from wgtensor.ops.product import product
+from wgtensor.kernels.product import product
 
 # (m, n, k, form): "t" marks an operand that is stored transposed.
 _LAYERS = [(2304, 768), (768, 768), (3072, 768), (768, 3072), (50304, 768)]

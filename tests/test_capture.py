@@ -12,8 +12,8 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.support import counting
 from wgtensor import nn, optim
-from wgtensor._capture.captured import MAX_RECORDINGS, Captured
 from wgtensor.stream import stream
+from wgtensor.transforms.capture.captured import MAX_RECORDINGS, Captured
 
 
 def batches(count, rows=4):

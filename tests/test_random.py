@@ -7,8 +7,8 @@ from scipy import special, stats
 import wgtensor as wg
 from tests.support import counting
 from wgtensor import random
-from wgtensor.ops import generator
-from wgtensor.ops.dropout import dropout
+from wgtensor.kernels import generator
+from wgtensor.ops.neural.dropout import dropout
 
 COUNT = 100_000
 # The seeds are fixed, so a test that passes once always passes.

@@ -3,43 +3,44 @@
 import importlib as _importlib
 import typing as _typing
 
-from wgtensor import _einops, _engine, _profile, _serialization, ops
-from wgtensor._capture import capture
+from wgtensor import _einops, _engine, _profile, _released, _serialization, kernels, ops, transforms
 from wgtensor._engine import *
 from wgtensor._profile import *
 from wgtensor._serialization import *
 from wgtensor._tensor import Tensor
+from wgtensor._tensor.interop import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from wgtensor._version import __version__
-from wgtensor.autograd.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.dtypes import bool_ as bool
 from wgtensor.dtypes import float16, float32, float64, int32, int64, uint32
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
-from wgtensor.ops.anomaly import *
-from wgtensor.ops.contractions import *
-from wgtensor.ops.creation import *
-from wgtensor.ops.custom import *
+from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
+from wgtensor.kernels.tuning import *
+from wgtensor.ops.arrays.creation import *
+from wgtensor.ops.arrays.indexing import *
+from wgtensor.ops.arrays.manipulation import *
+from wgtensor.ops.arrays.repetition import *
+from wgtensor.ops.arrays.searching import *
+from wgtensor.ops.arrays.sets import *
+from wgtensor.ops.arrays.sorting import *
 from wgtensor.ops.datatypes import *
-from wgtensor.ops.elementwise import *
-from wgtensor.ops.exponentials import *
-from wgtensor.ops.indexing import *
-from wgtensor.ops.logic import *
-from wgtensor.ops.manipulation import *
-from wgtensor.ops.matmul import *
+from wgtensor.ops.math.elementwise import *
+from wgtensor.ops.math.exponentials import *
+from wgtensor.ops.math.logic import *
+from wgtensor.ops.math.rounding import *
+from wgtensor.ops.math.trigonometry import *
+from wgtensor.ops.neural.softmax import *
 from wgtensor.ops.precision import *
-from wgtensor.ops.recompute import *
-from wgtensor.ops.reductions import *
-from wgtensor.ops.repetition import *
-from wgtensor.ops.rounding import *
-from wgtensor.ops.scans import *
-from wgtensor.ops.searching import *
-from wgtensor.ops.sets import *
-from wgtensor.ops.softmax import *
-from wgtensor.ops.sorting import *
-from wgtensor.ops.statistics import *
-from wgtensor.ops.trigonometry import *
-from wgtensor.ops.tuning import *
+from wgtensor.ops.products.contractions import *
+from wgtensor.ops.products.matmul import *
+from wgtensor.ops.reducing.reductions import *
+from wgtensor.ops.reducing.scans import *
+from wgtensor.ops.reducing.statistics import *
 from wgtensor.ops.views import *
 from wgtensor.stream.queue import SoftwareAdapterWarning
+from wgtensor.transforms.anomaly import *
+from wgtensor.transforms.capture import capture
+from wgtensor.transforms.custom import *
+from wgtensor.transforms.recompute import *
 
 __all__ = [
     "AnomalyError",
@@ -62,35 +63,36 @@ __all__ = [
     "uint32",
 ]
 __all__ += _engine.__all__ + _profile.__all__ + _serialization.__all__
-__all__ += ops.anomaly.__all__
-__all__ += ops.contractions.__all__
-__all__ += ops.creation.__all__
-__all__ += ops.custom.__all__
+__all__ += transforms.anomaly.__all__
+__all__ += ops.products.contractions.__all__
+__all__ += ops.arrays.creation.__all__
+__all__ += transforms.custom.__all__
 __all__ += ops.datatypes.__all__
-__all__ += ops.elementwise.__all__
-__all__ += ops.exponentials.__all__
-__all__ += ops.indexing.__all__
-__all__ += ops.logic.__all__
-__all__ += ops.manipulation.__all__
-__all__ += ops.matmul.__all__
+__all__ += ops.math.elementwise.__all__
+__all__ += ops.math.exponentials.__all__
+__all__ += ops.arrays.indexing.__all__
+__all__ += ops.math.logic.__all__
+__all__ += ops.arrays.manipulation.__all__
+__all__ += ops.products.matmul.__all__
 __all__ += ops.precision.__all__
-__all__ += ops.recompute.__all__
-__all__ += ops.reductions.__all__
-__all__ += ops.repetition.__all__
-__all__ += ops.rounding.__all__
-__all__ += ops.scans.__all__
-__all__ += ops.searching.__all__
-__all__ += ops.sets.__all__
-__all__ += ops.softmax.__all__
-__all__ += ops.sorting.__all__
-__all__ += ops.statistics.__all__
-__all__ += ops.trigonometry.__all__
-__all__ += ops.tuning.__all__
+__all__ += transforms.recompute.__all__
+__all__ += ops.reducing.reductions.__all__
+__all__ += ops.arrays.repetition.__all__
+__all__ += ops.math.rounding.__all__
+__all__ += ops.reducing.scans.__all__
+__all__ += ops.arrays.searching.__all__
+__all__ += ops.arrays.sets.__all__
+__all__ += ops.neural.softmax.__all__
+__all__ += ops.arrays.sorting.__all__
+__all__ += ops.reducing.statistics.__all__
+__all__ += ops.math.trigonometry.__all__
+__all__ += kernels.tuning.__all__
 __all__ += ops.views.__all__
 
-__array_api_version__ = ops.interop.ARRAY_API_VERSIONS[-1]
+__array_api_version__ = _ARRAY_API_VERSIONS[-1]
 
 _einops.register_when_imported()
+_released.register_old_paths()
 
 _SUBMODULES = ("distributed", "export", "models", "nn", "optim", "random", "testing")
 

@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from wgtensor._tensor import Tensor
-from wgtensor.ops import contractions, creation, manipulation, repetition
+from wgtensor.ops.arrays import creation, manipulation, repetition
+from wgtensor.ops.products import contractions
 
 
 @cache

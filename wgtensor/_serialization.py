@@ -20,8 +20,8 @@ import safetensors
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import upload
 from wgtensor.layout import Shape
-from wgtensor.ops.core import upload
 
 __all__ = ["load", "save"]
 

@@ -13,11 +13,14 @@ import numpy as np
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.dtypes import DType
+from wgtensor.kernels import core, generator
+from wgtensor.kernels.core import ArrayLike
+from wgtensor.kernels.generator import BITS, draw
 from wgtensor.layout import Shape
-from wgtensor.ops import core, generator, manipulation, reductions, sorting, views
-from wgtensor.ops.core import ArrayLike
+from wgtensor.ops import views
+from wgtensor.ops.arrays import manipulation, sorting
 from wgtensor.ops.formula import Formula
-from wgtensor.ops.generator import BITS, draw
+from wgtensor.ops.reducing import reductions
 
 __all__ = [
     "bernoulli",

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.backward import run_backward
-from wgtensor.autograd.modes import autocast_mode, enable_grad, no_grad, switched
-from wgtensor.autograd.trees import tensors_in
 from wgtensor.dtypes import float16
-from wgtensor.ops import generator
-from wgtensor.ops.creation import tensor
+from wgtensor.graph.backward import run_backward
+from wgtensor.graph.modes import autocast_mode, enable_grad, no_grad, switched
+from wgtensor.graph.trees import tensors_in
+from wgtensor.kernels import generator
+from wgtensor.ops.arrays.creation import tensor
 
 __all__ = ["gradcheck"]
 

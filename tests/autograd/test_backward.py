@@ -7,7 +7,7 @@ import pytest
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
-from wgtensor.autograd.graph import Node
+from wgtensor.graph.nodes import Node
 from wgtensor.stream import stream
 
 
@@ -156,7 +156,7 @@ def test_a_graph_100_000_ops_deep_runs_backward_and_is_freed():
 
 
 def test_the_work_of_a_deep_graph_is_linear_in_its_length():
-    counted = ("wgtensor.autograd", "wgtensor.ops", "wgtensor.stream")
+    counted = ("wgtensor.graph", "wgtensor.ops", "wgtensor.stream")
 
     def calls(depth):
         events = []

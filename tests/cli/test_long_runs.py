@@ -16,7 +16,7 @@ from wgtensor._serialization import TensorFile, atomic_file
 from wgtensor.models import GPT2
 from wgtensor.stream import stream
 from wgtensor.training import loop
-from wgtensor.training.run_folder import RunFolder
+from wgtensor.training.run.folder import RunFolder
 from wgtensor.training.trainer import Trainer
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

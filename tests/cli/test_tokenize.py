@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.training.support import TEXT, read_tokens, write_bpe
-from wgtensor.training import corpus, text, tokenizing
+from wgtensor.training.data import corpus, text, tokenizing
 
 
 @pytest.fixture

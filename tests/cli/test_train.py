@@ -12,8 +12,8 @@ from tests.training.support import TEXT, losses, read_metrics, write_bpe, write_
 from wgtensor import models, nn, optim
 from wgtensor.stream import stream
 from wgtensor.training import loop
-from wgtensor.training.batches import shuffled_batches
-from wgtensor.training.token_files import Shard
+from wgtensor.training.data.batches import shuffled_batches
+from wgtensor.training.data.token_files import Shard
 from wgtensor.training.trainer import Trainer
 
 STEP_LINE = r"^step +(\d+)/(\d+): train loss (\d+\.\d{6}) \(\d+\.\d{6} ms, \d+ tok/s\)$"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from wgtensor.autograd.trees import map_leaves, tensors_in
 from wgtensor.dtypes import canonical
+from wgtensor.graph.trees import map_leaves, tensors_in
 
 SPECIAL_FLOATS = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, 1e30, -1e30], "f4")
 

@@ -6,8 +6,8 @@ from scipy import special
 
 import wgtensor as wg
 from tests.ops.records.elementwise import gelu, silu, standard_floor_divide, tanh_gelu
-from wgtensor.ops import activations
-from wgtensor.ops.core import compute
+from wgtensor.kernels.core import compute
+from wgtensor.ops.neural import activations
 
 COUNT = 20_000
 LARGEST = np.finfo("f4").max

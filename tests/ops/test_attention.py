@@ -5,8 +5,8 @@ import pytest
 
 import wgtensor as wg
 from tests.support import gpu_kernels
-from wgtensor.ops import flash
-from wgtensor.ops.attention import scaled_dot_product_attention
+from wgtensor.kernels import flash
+from wgtensor.ops.neural.attention import scaled_dot_product_attention
 from wgtensor.stream import stream
 
 

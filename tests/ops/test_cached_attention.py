@@ -6,7 +6,7 @@ import pytest
 import wgtensor as wg
 from tests.ops.harness import scattered
 from tests.support import gpu_kernels, tight_limits
-from wgtensor.ops.cached_attention import cached_attention
+from wgtensor.kernels.cached_attention import cached_attention
 
 
 def reference(q, keys, values):

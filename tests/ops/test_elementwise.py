@@ -9,7 +9,7 @@ import pytest
 import wgtensor as wg
 from tests.ops.records.elementwise import EDGES
 from tests.support import counting
-from wgtensor.ops import activations
+from wgtensor.ops.neural import activations
 
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 NAN, INF = np.nan, np.inf

@@ -5,7 +5,7 @@ import pytest
 
 import wgtensor as wg
 from tests.support import counting, gpu_kernels
-from wgtensor.ops.embedding import embedding
+from wgtensor.ops.neural.embedding import embedding
 
 
 def gradient_of(ids, size, upstream, **options):

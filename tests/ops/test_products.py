@@ -6,8 +6,9 @@ import pytest
 import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.support import counting, gpu_kernels
-from wgtensor.ops import cross_entropy, product
-from wgtensor.ops.tilings import Choice, candidates
+from wgtensor.kernels import product
+from wgtensor.kernels.tilings import Choice, candidates
+from wgtensor.ops.neural import cross_entropy
 from wgtensor.stream import stream
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import wgtensor as wg
 from tests.support import counting
-from wgtensor.ops.dropout import dropout
+from wgtensor.ops.neural.dropout import dropout
 
 
 def leaves(*shapes):

@@ -8,7 +8,7 @@ import wgtensor.nn.functional as F
 from tests.ops import harness
 from tests.ops.records.rows import RECORDS
 from tests.support import gpu_kernels
-from wgtensor.ops.rows import MAX_ROW_WIDTH
+from wgtensor.kernels.rows import MAX_ROW_WIDTH
 from wgtensor.stream import stream
 
 RECORD = {record.name: record for record in RECORDS}

@@ -5,8 +5,8 @@ import pytest
 
 import wgtensor as wg
 from tests.support import counting, gpu_kernels
-from wgtensor.ops import product, tuning
-from wgtensor.ops.tilings import candidates
+from wgtensor.kernels import product, tuning
+from wgtensor.kernels.tilings import candidates
 from wgtensor.stream import stream
 
 A, B = np.random.default_rng(0).normal(size=(2, 48, 48)).astype("f4")

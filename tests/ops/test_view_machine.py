@@ -37,7 +37,7 @@ class Arrays(RuleBasedStateMachine):
         self.pairs.append((array, wg.tensor(array)))
 
     @rule(data=st.data())
-    def look(self, data):
+    def with_layout(self, data):
         array, tensor = self.pick(data)
         _, step = data.draw(views(array.shape))
         # NumPy's flip of a zero-dimensional array is a scalar.

@@ -62,7 +62,7 @@ def test_a_lost_device_raises_from_then_on_even_with_logging_off():
 def test_exit_with_work_in_flight_and_a_busy_daemon_thread():
     code = """
         import threading
-        from wgtensor.ops.core import download_later
+        from wgtensor.kernels.core import download_later
         x = wg.tensor(np.ones((512, 1024)))
         for _ in range(60):
             x = x.T + 1

@@ -3,7 +3,7 @@ import pytest
 
 import wgtensor as wg
 from tests.runtime.scripts import run
-from wgtensor.ops.core import download_later
+from wgtensor.kernels.core import download_later
 from wgtensor.runtime import transfers
 from wgtensor.runtime.transfers import CHUNK_BYTES
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.training.support import write_tokens
-from wgtensor.training.batches import count_batches, ordered_batches, share, shuffled_batches
-from wgtensor.training.token_files import Shard
+from wgtensor.training.data.batches import count_batches, ordered_batches, share, shuffled_batches
+from wgtensor.training.data.token_files import Shard
 
 
 def twister(seed):

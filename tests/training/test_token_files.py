@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tests.training.support import write_tokens
-from wgtensor.training.datasets import find_data
+from wgtensor.training.data.datasets import find_data
+from wgtensor.training.data.token_files import Shard
 from wgtensor.training.reporting import Reporter
 from wgtensor.training.settings import Settings
-from wgtensor.training.token_files import Shard
 
 
 def test_each_format_is_read_through_a_memory_map(tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.training.support import TEXT, write_bpe, write_llmc_tokenizer
-from wgtensor.training.tokenizer_lookup import decoder_for, encoder_for, load_tokenizer
-from wgtensor.training.tokenizers import ByteTokenizer
+from wgtensor.training.data.tokenizer_lookup import decoder_for, encoder_for, load_tokenizer
+from wgtensor.training.data.tokenizers import ByteTokenizer
 
 LINE = "The café's ☕ is hot, 你好 🙂."
 

@@ -10,8 +10,8 @@ from wgtensor.cli import arguments as values
 from wgtensor.cli.arguments import Commands, add_device_flag, add_precision_flag, add_tokenizer_flag
 from wgtensor.cli.info import software_note
 from wgtensor.cli.terminal import show, tell
+from wgtensor.training.data.tokenizer_lookup import GPT2_NAME
 from wgtensor.training.sampling import load_for_sampling, sample_text
-from wgtensor.training.tokenizer_lookup import GPT2_NAME
 
 _EXAMPLES = """\
 examples:

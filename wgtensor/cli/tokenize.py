@@ -7,10 +7,10 @@ from pathlib import Path
 
 from wgtensor.cli.arguments import Commands, add_text_flags, add_tokenizer_flag, name
 from wgtensor.cli.terminal import progress, show
-from wgtensor.training.corpus import Corpus
-from wgtensor.training.files import are_token_files, find_files
-from wgtensor.training.tokenizer_lookup import GPT2_NAME, load_tokenizer
-from wgtensor.training.tokenizing import tokenize, written_files
+from wgtensor.training.data.corpus import Corpus
+from wgtensor.training.data.files import are_token_files, find_files
+from wgtensor.training.data.tokenizer_lookup import GPT2_NAME, load_tokenizer
+from wgtensor.training.data.tokenizing import tokenize, written_files
 
 _EXAMPLES = """\
 examples:

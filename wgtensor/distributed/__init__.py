@@ -21,7 +21,7 @@ from wgtensor._tensor import Tensor
 from wgtensor.distributed import _buckets
 from wgtensor.distributed._job import Call, Job
 from wgtensor.errors import CaptureError
-from wgtensor.ops.core import converted, filled
+from wgtensor.kernels.core import converted, filled
 from wgtensor.runtime import launcher
 from wgtensor.stream import stream
 

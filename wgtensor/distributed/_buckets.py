@@ -13,8 +13,8 @@ import numpy as np
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
-from wgtensor.ops.core import converted, filled, overwrite
-from wgtensor.ops.tensor_lists import is_whole, rescale
+from wgtensor.kernels.core import converted, filled, overwrite
+from wgtensor.kernels.tensor_lists import is_whole, rescale
 from wgtensor.runtime.transfers import CHUNK_BYTES, CHUNKS_IN_FLIGHT, Gather, Span, split_into_chunks, total_bytes
 from wgtensor.stream import Storage, stream
 

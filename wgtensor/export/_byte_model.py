@@ -11,14 +11,14 @@ from wgtensor import Tensor, nn, optim
 from wgtensor.export._export import WEB, export
 from wgtensor.export._folder import earlier_files
 from wgtensor.export._recording import ExportError
+from wgtensor.kernels import generator
 from wgtensor.models import LanguageModel, from_pretrained
 from wgtensor.models._generation import Sampler
 from wgtensor.models._hub import CONFIG
 from wgtensor.models._loading import read_config
 from wgtensor.models._weights import HEAD
-from wgtensor.ops import generator
-from wgtensor.training.run_folder import RunFolder
-from wgtensor.training.tokenizers import HUB_FILE, LLMC_FILE, ByteTokenizer
+from wgtensor.training.data.tokenizers import HUB_FILE, LLMC_FILE, ByteTokenizer
+from wgtensor.training.run.folder import RunFolder
 
 DEFAULT_SEQ_LEN = 64
 _CLIP = 1.0

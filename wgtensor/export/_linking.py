@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from wgtensor import layout
-from wgtensor._capture import PortView
-from wgtensor._capture.arguments import describe
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.graph import wrap
 from wgtensor.export._recording import ExportError, Recorded, check_portable
+from wgtensor.graph.nodes import wrap
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
 from wgtensor.runtime.pipelines import Pipeline
 from wgtensor.runtime.transfers import FAULT_BYTES
 from wgtensor.stream import Storage
 from wgtensor.stream.recording import FAULT_SLOT
+from wgtensor.transforms.capture import PortView
+from wgtensor.transforms.capture.arguments import describe
 
 _FAULT_BUFFER = 0
 

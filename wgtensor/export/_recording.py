@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from wgtensor import dtypes
-from wgtensor._capture import Trace
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.modes import autocast_mode
-from wgtensor.autograd.trees import map_leaves
 from wgtensor.errors import CaptureError, DeviceError, format_bytes
-from wgtensor.ops.core import as_tensor, blank, converted
+from wgtensor.graph.modes import autocast_mode
+from wgtensor.graph.trees import map_leaves
+from wgtensor.kernels.core import allocate, as_tensor, converted
 from wgtensor.optim.lr_scheduler import LRScheduler
 from wgtensor.runtime.capabilities import PORTABLE
 from wgtensor.stream import Fault, Storage, stream
 from wgtensor.stream.instructions import Launch
 from wgtensor.stream.recording import Recorder
+from wgtensor.transforms.capture import Trace
 
 _NEEDS_FLOAT16 = "float16 is not part of standard WebGPU; use float32"
 _WOULD_FREEZE = "which is Python's work and would not happen in a browser"
@@ -83,7 +83,7 @@ class Recorded:
         if example.requires_grad:
             self.refuse(f"has an argument, {label}, that requires a gradient; detach it, or use it from a closure")
         check_portable(f"the argument {label} of {self.name}", example.dtype, 4 * example.size)
-        self.inputs.append((label, blank(example.shape, example.dtype)))
+        self.inputs.append((label, allocate(example.shape, example.dtype)))
         return self.inputs[-1][1]
 
     @contextmanager

@@ -13,13 +13,13 @@ import wgtensor as wg
 from wgtensor import nn
 from wgtensor._serialization import PathLike
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike
 from wgtensor.models import _generation, _llmc, _weights
 from wgtensor.models._cache import KeyValueCache, LayerCache
 from wgtensor.models._config import ModelConfig
 from wgtensor.models._hub import CONFIG, locate, read_json
 from wgtensor.models._lora import merged_weights
 from wgtensor.nn import functional as F
-from wgtensor.ops.core import ArrayLike
 from wgtensor.ops.precision import product_dtype
 
 

@@ -12,11 +12,11 @@ import numpy as np
 
 import wgtensor as wg
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.modes import autocast_mode, switched
+from wgtensor.graph.modes import autocast_mode, switched
+from wgtensor.kernels import generator
+from wgtensor.kernels.core import download_later
 from wgtensor.layout import next_power_of_two
 from wgtensor.models._config import is_integer, is_number
-from wgtensor.ops import generator
-from wgtensor.ops.core import download_later
 
 if TYPE_CHECKING:
     from wgtensor.models._base import LanguageModel

@@ -16,7 +16,7 @@ from wgtensor.models._cache import KeyValueCache, LayerCache, merge_heads, rows_
 from wgtensor.models._config import ACTIVATIONS, ModelConfig, is_number
 from wgtensor.models._weights import Naming
 from wgtensor.nn import functional as F
-from wgtensor.ops.rotary import rotary_embedding
+from wgtensor.ops.neural.rotary import rotary_embedding
 
 _SCALING_SETTINGS = {
     "default": set(),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike
 from wgtensor.nn import functional as F
 from wgtensor.nn.module import Module
-from wgtensor.ops.core import ArrayLike
 
 
 class _Activation(Module):

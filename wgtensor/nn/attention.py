@@ -10,13 +10,13 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute
 from wgtensor.nn import functional as F
 from wgtensor.nn import init
 from wgtensor.nn.layers import Linear
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
-from wgtensor.ops.core import ArrayLike, as_tensor, compute
-from wgtensor.ops.creation import zeros
+from wgtensor.ops.arrays.creation import zeros
 from wgtensor.ops.views import permute_dims
 
 _NAME = "MultiheadAttention"

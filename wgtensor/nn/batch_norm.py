@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor, overwrite
 from wgtensor.nn import init
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
-from wgtensor.ops.batch_norm import batch_norm
-from wgtensor.ops.core import ArrayLike, as_tensor, overwrite
-from wgtensor.ops.creation import ones, zeros
+from wgtensor.ops.arrays.creation import ones, zeros
+from wgtensor.ops.neural.batch_norm import batch_norm
 from wgtensor.stream import stream
 
 

@@ -8,14 +8,14 @@ from typing import ClassVar
 
 from wgtensor import layout
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.kernels.windows import PerAxis, check_rank, per_axis
 from wgtensor.nn import init
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
-from wgtensor.ops.convolution import conv1d, conv2d, padding_pairs
-from wgtensor.ops.core import ArrayLike, as_tensor
-from wgtensor.ops.creation import zeros
-from wgtensor.ops.repetition import pad
-from wgtensor.ops.windows import PerAxis, check_rank, per_axis
+from wgtensor.ops.arrays.creation import zeros
+from wgtensor.ops.arrays.repetition import pad
+from wgtensor.ops.neural.convolution import conv1d, conv2d, padding_pairs
 
 # PyTorch's names for NumPy's modes.
 _PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

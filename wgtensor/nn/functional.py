@@ -1,14 +1,15 @@
 """The functions behind the layers and losses, for use without a module."""
 
-from wgtensor.ops.activations import elu, gelu, leaky_relu, relu, silu, softplus
-from wgtensor.ops.attention import packed_self_attention, scaled_dot_product_attention
-from wgtensor.ops.batch_norm import batch_norm
-from wgtensor.ops.convolution import conv1d, conv2d
-from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
-from wgtensor.ops.dropout import dropout
-from wgtensor.ops.embedding import embedding
-from wgtensor.ops.exponentials import sigmoid
-from wgtensor.ops.losses import (
+from wgtensor.ops.math.exponentials import sigmoid
+from wgtensor.ops.math.trigonometry import tanh
+from wgtensor.ops.neural.activations import elu, gelu, leaky_relu, relu, silu, softplus
+from wgtensor.ops.neural.attention import packed_self_attention, scaled_dot_product_attention
+from wgtensor.ops.neural.batch_norm import batch_norm
+from wgtensor.ops.neural.convolution import conv1d, conv2d
+from wgtensor.ops.neural.cross_entropy import cross_entropy, linear_cross_entropy
+from wgtensor.ops.neural.dropout import dropout
+from wgtensor.ops.neural.embedding import embedding
+from wgtensor.ops.neural.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     huber_loss,
@@ -20,9 +21,8 @@ from wgtensor.ops.losses import (
     one_hot,
     smooth_l1_loss,
 )
-from wgtensor.ops.matmul import linear
-from wgtensor.ops.normalization import layer_norm, rms_norm
-from wgtensor.ops.pooling import (
+from wgtensor.ops.neural.normalization import layer_norm, rms_norm
+from wgtensor.ops.neural.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     avg_pool1d,
@@ -30,9 +30,9 @@ from wgtensor.ops.pooling import (
     max_pool1d,
     max_pool2d,
 )
-from wgtensor.ops.rotary import rotary_embedding
-from wgtensor.ops.softmax import log_softmax, softmax
-from wgtensor.ops.trigonometry import tanh
+from wgtensor.ops.neural.rotary import rotary_embedding
+from wgtensor.ops.neural.softmax import log_softmax, softmax
+from wgtensor.ops.products.matmul import linear
 
 __all__ = [
     "adaptive_avg_pool1d",

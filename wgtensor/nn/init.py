@@ -10,8 +10,8 @@ from statistics import NormalDist
 
 from wgtensor import dtypes, layout, random
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.modes import no_grad, switched
-from wgtensor.ops.core import ArrayLike, compute, filled
+from wgtensor.graph.modes import no_grad, switched
+from wgtensor.kernels.core import ArrayLike, compute, filled
 from wgtensor.ops.views import assign
 
 __all__ = [

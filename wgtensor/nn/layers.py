@@ -8,12 +8,12 @@ from typing import Any
 
 from wgtensor import layout
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.nn import functional as F
 from wgtensor.nn import init
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
-from wgtensor.ops.core import ArrayLike, as_tensor
-from wgtensor.ops.creation import ones, zeros
+from wgtensor.ops.arrays.creation import ones, zeros
 from wgtensor.ops.views import reshape
 
 

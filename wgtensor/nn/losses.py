@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike
 from wgtensor.nn import functional as F
 from wgtensor.nn.module import Module
-from wgtensor.ops.core import ArrayLike
 
 _BUFFERS = ("weight", "pos_weight")
 

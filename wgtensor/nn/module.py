@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor, converted, overwrite
 from wgtensor.nn.parameter import Parameter
-from wgtensor.ops.core import ArrayLike, as_tensor, converted, overwrite
 from wgtensor.stream import stream
 from wgtensor.stream.settings import Settings
 

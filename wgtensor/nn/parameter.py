@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wgtensor._tensor import Tensor
-from wgtensor.ops.core import ArrayLike, as_tensor, converted
+from wgtensor.kernels.core import ArrayLike, as_tensor, converted
 
 
 class Parameter(Tensor):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from wgtensor.kernels.core import ArrayLike
+from wgtensor.kernels.windows import PerAxis
 from wgtensor.nn.module import Module
-from wgtensor.ops import pooling
-from wgtensor.ops.core import ArrayLike
-from wgtensor.ops.windows import PerAxis
+from wgtensor.ops.neural import pooling
 
 
 class _Pool(Module):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from wgtensor._tensor import Tensor
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.nn import functional as F
 from wgtensor.nn.attention import MultiheadAttention
 from wgtensor.nn.layers import Dropout, LayerNorm, Linear
 from wgtensor.nn.module import Module
-from wgtensor.ops.core import ArrayLike, as_tensor
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
 

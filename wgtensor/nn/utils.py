@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
-from wgtensor.ops.core import compute, filled
-from wgtensor.ops.reducer import reduce
-from wgtensor.ops.tensor_lists import any_not_finite, euclidean_norm, rescale
+from wgtensor.kernels.core import compute, filled
+from wgtensor.kernels.reducer import reduce
+from wgtensor.kernels.tensor_lists import any_not_finite, euclidean_norm, rescale
 from wgtensor.ops.views import assign
 
 __all__ = ["all_finite", "clip_grad_norm_", "clip_grad_value_", "get_total_norm"]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.autograd.graph import Variable
 from wgtensor.dtypes import DType
+from wgtensor.graph.nodes import Variable
 from wgtensor.runtime.adapters import Adapter
 from wgtensor.stream import stream
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import dtypes, layout, wgsl
-from wgtensor.autograd.graph import Variable, needs_grad, record
-from wgtensor.autograd.modes import grad_mode
 from wgtensor.dtypes import WGSL_TYPES, DType
-from wgtensor.ops.core import ArrayLike, as_tensor, blank, compute, converted, dense
-from wgtensor.ops.reducer import sum_to_shape
+from wgtensor.graph.modes import grad_mode
+from wgtensor.graph.nodes import Variable, needs_grad, record
+from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, converted, dense
+from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.ops.views import assign, astype, check_writable, copy
 from wgtensor.stream import Expression, Fault, expression, kernel, stream
 
@@ -88,7 +88,7 @@ class Formula:
             inputs.append(operand)
             layouts.append(through if through.shape == shape else layout.broadcast(through, shape, name))
             tracked = tracked or operand._node is not None or operand._base is not None
-        out = blank(shape, code.dtype)
+        out = allocate(shape, code.dtype)
         stream.step(code, inputs, out, layouts)
         if tracked and self._gradients and grad_mode.get() and dtype.kind == "f":
             self._record(out, operands, dtype)
@@ -159,7 +159,7 @@ def promoted(x: Tensor, dtype: DType, op: str) -> Tensor:
     """`x` in the type that promotion chose. A uint32 that does not fit int32 raises by the next readback."""
     if x.dtype is not dtypes.uint32 or dtype is not dtypes.int32:
         return astype(x, dtype, copy=False) if x.dtype.kind == "f" or x.dtype is dtype else converted(x, dtype)
-    out = blank(x.shape, dtype)
+    out = allocate(x.shape, dtype)
     stream.launch(
         kernel("core/checked_int32.wgsl", "astype", span=256, streams=("x", "out")),
         layout.ceil_div(x.size, 256),

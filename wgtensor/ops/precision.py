@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from wgtensor import layout
-from wgtensor.autograd.graph import wrap
-from wgtensor.autograd.modes import Switch, autocast_mode
 from wgtensor.dtypes import DType, float16, float32, promote
 from wgtensor.errors import DeviceError
-from wgtensor.ops.core import converted, look, overwrite
+from wgtensor.graph.modes import Switch, autocast_mode
+from wgtensor.graph.nodes import wrap
+from wgtensor.kernels.core import converted, overwrite, with_layout
 from wgtensor.stream import Storage, stream
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def current_half_copy(parameter: Tensor) -> Tensor | None:
     half: HalfCopy | None = parameter._storage.half
     if half is None or not half.is_current(parameter._storage):
         return None
-    return look(half.tensor, parameter._layout)
+    return with_layout(half.tensor, parameter._layout)
 
 
 def _refresh(master: Storage | None) -> None:
@@ -93,4 +93,4 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
             recorder.stand_in(master)
             home = master.value.home
             stream.on_replay(lambda: _refresh(home()))
-        return look(master.half.tensor, x._layout)
+        return with_layout(master.half.tensor, x._layout)

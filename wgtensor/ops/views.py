@@ -7,14 +7,24 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from wgtensor import dtypes, layout
-from wgtensor.autograd.backward import PartialGradient
-from wgtensor.autograd.graph import Backward, Node, needs_grad, record
-from wgtensor.autograd.modes import grad_mode
 from wgtensor.dtypes import DType
+from wgtensor.graph.backward import PartialGradient
+from wgtensor.graph.modes import grad_mode
+from wgtensor.graph.nodes import Backward, Node, needs_grad, record
+from wgtensor.kernels.core import (
+    ArrayLike,
+    as_tensor,
+    compute,
+    converted,
+    dense,
+    filled,
+    overwrite,
+    refuse_negative,
+    with_layout,
+)
+from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.layout import Layout, Shape
-from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted, dense, filled, look, overwrite, refuse_negative
 from wgtensor.ops.datatypes import check_device
-from wgtensor.ops.reducer import sum_to_shape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -33,7 +43,7 @@ _BEYOND_INT32 = {
 
 def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
     """`x`'s storage through another layout. Writes through either tensor show in both, and in the graph."""
-    out = record(name, look(x, through), (x,), backward)
+    out = record(name, with_layout(x, through), (x,), backward)
     base = x if x._base is None else x._base
     if out._node is not None:
         out._node.is_lasting = base.is_leaf
@@ -53,7 +63,7 @@ def _guard(x: Tensor) -> Guard | None:
 
 def detach(x: Tensor, /) -> Tensor:
     """The same memory, with no history."""
-    out = look(x, x._layout)
+    out = with_layout(x, x._layout)
     if _guard(x) == "read-only":
         out._guard = "read-only"
     return out
@@ -69,9 +79,9 @@ def _placed(gradient: Tensor, within: Layout, shape: Shape, dtype: DType) -> Par
     def add_to(total: Tensor | None) -> Tensor:
         if total is None:
             total = filled(shape, 0, dtype)
-            overwrite(look(total, within), gradient)
+            overwrite(with_layout(total, within), gradient)
         else:
-            overwrite(look(total, within), look(total, within) + gradient)
+            overwrite(with_layout(total, within), with_layout(total, within) + gradient)
         return total
 
     return PartialGradient(add_to)
@@ -93,8 +103,8 @@ def follow_base(x: Tensor) -> None:
             # Its elements share memory, so a place in memory does not say which of them the view took.
             raise RuntimeError("backward: take views of a broadcast tensor after it requires a gradient, not before")
         spread = filled((extent,), 0, gradient.dtype)
-        overwrite(look(spread, distinct), sum_to_shape(gradient, sizes))
-        return (look(spread, theirs),)
+        overwrite(with_layout(spread, distinct), sum_to_shape(gradient, sizes))
+        return (with_layout(spread, theirs),)
 
     x._node = Node("view", x.shape, x.dtype, (base._node,), backward)
     x._node.is_lasting = base.is_leaf
@@ -129,10 +139,10 @@ def assign(target: Tensor, source: Tensor, op: str = "assignment") -> None:
 
     def backward(gradient: Tensor) -> tuple[Tensor, Tensor]:
         spread = filled((extent,), 0, gradient.dtype)
-        overwrite(look(spread, whole), gradient)
-        to_source = converted(look(spread, written))
-        overwrite(look(spread, written), filled((), 0, gradient.dtype))
-        return look(spread, whole), sum_to_shape(to_source, shape)
+        overwrite(with_layout(spread, whole), gradient)
+        to_source = converted(with_layout(spread, written))
+        overwrite(with_layout(spread, written), filled((), 0, gradient.dtype))
+        return with_layout(spread, whole), sum_to_shape(to_source, shape)
 
     base._node = Node(op, base.shape, base.dtype, parents, backward)
 
@@ -210,7 +220,7 @@ def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = 
         return view("reshape", x, through, backward)
     if copy is False:
         raise ValueError(f"reshape: this view of shape {old} cannot become {new} without a copy")
-    return record("reshape", look(converted(x) if copy else dense(x), layout.dense(new)), (x,), backward)
+    return record("reshape", with_layout(converted(x) if copy else dense(x), layout.dense(new)), (x,), backward)
 
 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:

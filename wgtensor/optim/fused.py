@@ -10,10 +10,10 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
-from wgtensor.autograd.modes import enable_grad
-from wgtensor.ops.core import ArrayLike, as_tensor, blank, converted, dense, feed, filled, look, overwrite
+from wgtensor.graph.modes import enable_grad
+from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, dense, feed, filled, overwrite, with_layout
+from wgtensor.kernels.tensor_lists import is_whole
 from wgtensor.ops.precision import current_half_copy
-from wgtensor.ops.tensor_lists import is_whole
 from wgtensor.optim.optimizer import Optimizer, Params
 from wgtensor.stream import Storage, kernel, stream
 from wgtensor.stream.settings import Settings
@@ -49,7 +49,7 @@ def as_flag(skip: ArrayLike, op: str) -> Tensor:
         raise TypeError(f"{op}: skip must be a bool, not {flag.dtype}")
     if flag.size != 1:
         raise ValueError(f"{op}: skip must be a single bool, not shape {flag.shape}")
-    return look(dense(flag), layout.dense(()))
+    return with_layout(dense(flag), layout.dense(()))
 
 
 class FusedOptimizer(Optimizer):
@@ -161,7 +161,7 @@ class FusedOptimizer(Optimizer):
             numbers[:_SETTINGS] = self._settings(options)
             return numbers
 
-        settings, plan = feed(current), blank((len(parameters), 4), dtypes.float32)
+        settings, plan = feed(current), allocate((len(parameters), 4), dtypes.float32)
         optional = {name: each for name, each in (("skip", skip), ("scale", scale)) if each is not None}
         stream.launch(
             kernel(

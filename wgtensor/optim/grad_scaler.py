@@ -11,8 +11,8 @@ from typing import Any
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
-from wgtensor.ops.core import ArrayLike, as_tensor, compute, converted, filled, overwrite
-from wgtensor.ops.tensor_lists import any_not_finite, rescale
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, filled, overwrite
+from wgtensor.kernels.tensor_lists import any_not_finite, rescale
 from wgtensor.optim.fused import FusedOptimizer, as_flag
 from wgtensor.optim.optimizer import Optimizer
 from wgtensor.stream import stream

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
-from wgtensor.ops.core import as_tensor, converted, overwrite
+from wgtensor.kernels.core import as_tensor, converted, overwrite
 from wgtensor.stream.settings import Settings
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]

@@ -13,12 +13,12 @@ from wgtensor import distributed, models, nn
 from wgtensor.errors import format_bytes
 from wgtensor.models._hub import CONFIG
 from wgtensor.models._loading import read_config
-from wgtensor.training.checkpoint import load_checkpoint
 from wgtensor.training.loop import Loop
-from wgtensor.training.output import Output
 from wgtensor.training.planning import Plan, plan_new_run, plan_resumed_run
 from wgtensor.training.reporting import Reporter
-from wgtensor.training.run_folder import RunFolder
+from wgtensor.training.run.checkpoint import load_checkpoint
+from wgtensor.training.run.folder import RunFolder
+from wgtensor.training.run.output import Output
 from wgtensor.training.settings import DATA_FIELDS, SIZES, TINY, Settings, anchored, is_path
 from wgtensor.training.trainer import Trainer
 

@@ -10,13 +10,13 @@ from typing import NoReturn
 import wgtensor as wg
 from wgtensor import Tensor, distributed
 from wgtensor.errors import format_bytes
-from wgtensor.training.batches import Batch, count_batches, ordered_batches, share, shuffled_batches
-from wgtensor.training.output import Output
+from wgtensor.training.data.batches import Batch, count_batches, ordered_batches, share, shuffled_batches
+from wgtensor.training.data.tokenizers import Tokenizer
 from wgtensor.training.planning import Plan
 from wgtensor.training.reporting import Reporter, StepReport
+from wgtensor.training.run.output import Output
 from wgtensor.training.sampling import sample_text
 from wgtensor.training.stopping import StopRequest
-from wgtensor.training.tokenizers import Tokenizer
 from wgtensor.training.trainer import QueuedStep, Trainer
 
 CHECKPOINT_SECONDS = 300

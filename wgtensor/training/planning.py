@@ -11,13 +11,10 @@ from typing import Any
 
 from wgtensor.models import GPT2Config
 from wgtensor.models._loading import read_config
-from wgtensor.training.batches import count_batches
-from wgtensor.training.corpus import Corpus
-from wgtensor.training.datasets import Dataset, find_data, tokenized
-from wgtensor.training.reporting import Reporter
-from wgtensor.training.run_folder import RunFolder, RunRecord
-from wgtensor.training.settings import SIZES, TINY, TINY_DEFAULTS, Settings, anchored
-from wgtensor.training.tokenizer_lookup import (
+from wgtensor.training.data.batches import count_batches
+from wgtensor.training.data.corpus import Corpus
+from wgtensor.training.data.datasets import Dataset, find_data, tokenized
+from wgtensor.training.data.tokenizer_lookup import (
     GPT2_NAME,
     GPT2_VOCAB_SIZE,
     decoder_for,
@@ -25,7 +22,10 @@ from wgtensor.training.tokenizer_lookup import (
     folder_of,
     load_tokenizer,
 )
-from wgtensor.training.tokenizers import Tokenizer
+from wgtensor.training.data.tokenizers import Tokenizer
+from wgtensor.training.reporting import Reporter
+from wgtensor.training.run.folder import RunFolder, RunRecord
+from wgtensor.training.settings import SIZES, TINY, TINY_DEFAULTS, Settings, anchored
 
 _LLMC_STARTER_MODEL = "gpt2_124M.bin"
 _SHAPE_FIELDS = ("layers", "heads", "width")

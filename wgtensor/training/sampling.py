@@ -8,8 +8,8 @@ from typing import Any
 
 from wgtensor.models import LanguageModel, from_pretrained
 from wgtensor.models._loading import read_config
-from wgtensor.training.tokenizer_lookup import decoder_for, encoder_for, folder_of, load_tokenizer
-from wgtensor.training.tokenizers import Tokenizer
+from wgtensor.training.data.tokenizer_lookup import decoder_for, encoder_for, folder_of, load_tokenizer
+from wgtensor.training.data.tokenizers import Tokenizer
 
 
 def load_for_sampling(

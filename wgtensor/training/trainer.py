@@ -12,14 +12,14 @@ import numpy as np
 
 import wgtensor as wg
 from wgtensor import Tensor, distributed, nn, optim
-from wgtensor._capture import Trace
+from wgtensor.kernels import generator
+from wgtensor.kernels.core import download_later
 from wgtensor.models import LanguageModel
-from wgtensor.ops import generator
-from wgtensor.ops.core import download_later
 from wgtensor.runtime.device import Signal
 from wgtensor.stream import stream
-from wgtensor.training.batches import Batch, share
+from wgtensor.training.data.batches import Batch, share
 from wgtensor.training.settings import Settings
+from wgtensor.transforms.capture import Trace
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from tests.ops.harness import Call, Record, arrays
-from wgtensor.ops.attention import packed_self_attention, scaled_dot_product_attention
+from wgtensor.ops.neural.attention import packed_self_attention, scaled_dot_product_attention
 
 
 def attention(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, enable_gqa=False):

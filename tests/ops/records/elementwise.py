@@ -6,7 +6,8 @@ from scipy import special
 
 import wgtensor as wg
 from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays
-from wgtensor.ops import activations, dropout, generator
+from wgtensor.kernels import generator
+from wgtensor.ops.neural import activations, dropout
 
 # All these ops share one kernel template, so a few shapes cover it, and each new one costs a shader for every op.
 SHAPES = st.sampled_from([(2, 3), (7,), (257,)])

@@ -4,7 +4,7 @@ from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
 from tests.ops.harness import Call, Record, arrays, shapes
-from wgtensor.ops.embedding import embedding
+from wgtensor.ops.neural.embedding import embedding
 
 DTYPES = st.sampled_from(["float32", "float32", "float32", "float16", "int32", "uint32", "bool"])
 TABLE = np.arange(6, dtype="f4").reshape(3, 2)

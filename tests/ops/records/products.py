@@ -4,7 +4,7 @@ from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
 from tests.ops.harness import Call, Record, arrays
-from wgtensor.ops.matmul import linear
+from wgtensor.ops.products.matmul import linear
 
 sides = st.sampled_from([1, 2, 3, 5, 8, 17, 36])
 inner = st.sampled_from([1, 3, 4, 7, 20, 67])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from tests.ops.harness import Call, Record, arrays, shapes
-from wgtensor.ops.rotary import rotary_embedding
+from wgtensor.ops.neural.rotary import rotary_embedding
 
 
 def reference(x, cos, sin):

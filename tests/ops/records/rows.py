@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 import wgtensor as wg
 from tests.ops.harness import Call, Record, arrays, shapes
-from wgtensor.ops.cross_entropy import cross_entropy, linear_cross_entropy
-from wgtensor.ops.normalization import layer_norm, rms_norm
+from wgtensor.ops.neural.cross_entropy import cross_entropy, linear_cross_entropy
+from wgtensor.ops.neural.normalization import layer_norm, rms_norm
 
 floats = st.sampled_from(["float32", "float32", "float32", "float16"])
 INF = np.inf

@@ -1,0 +1,5 @@
+"""The Tensor class and its protocols."""
+
+from wgtensor._tensor.tensor import HookHandle, Tensor
+
+__all__ = ["HookHandle", "Tensor"]

@@ -1,0 +1,120 @@
+"""Methods of `Tensor` that differ from the function of the same name, or that have none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from wgtensor import layout
+from wgtensor.kernels.core import ArrayLike, as_tensor, filled
+from wgtensor.ops import views
+from wgtensor.ops.arrays import manipulation
+from wgtensor.ops.datatypes import check_device
+from wgtensor.ops.math import logic
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+
+def _one_or_several(arguments: tuple[Any, ...]) -> Any:
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def length(x: Tensor) -> int:
+    if not x.ndim:
+        raise TypeError("len: a zero-dimensional tensor has no length")
+    return x.shape[0]
+
+
+def iterate(x: Tensor) -> Iterator[Tensor]:
+    if not x.ndim:
+        raise TypeError("iter: a zero-dimensional tensor cannot be iterated")
+    return (x[index] for index in range(x.shape[0]))
+
+
+def contains(x: Tensor, value: ArrayLike) -> bool:
+    matches: Any = x == value
+    return matches if isinstance(matches, bool) else bool(matches.any())
+
+
+def reshape(x: Tensor, /, *shape: Any, copy: bool | None = None) -> Tensor:
+    """As `wgtensor.reshape`, with the sizes as one argument or several."""
+    return views.reshape(x, _one_or_several(shape), copy=copy)
+
+
+def view(x: Tensor, /, *shape: Any) -> Tensor:
+    """As `reshape`, but it never copies. With no sizes, a view of the same shape."""
+    return views.reshape(
+        x, layout.as_integers(_one_or_several(shape), "view", "shape") if shape else x.shape, copy=False
+    )
+
+
+def transpose(x: Tensor, /, *axes: Any) -> Tensor:
+    """As `wgtensor.transpose`, with the axes as one argument or several. To exchange two axes, use `swapaxes`."""
+    return manipulation.transpose(x, _one_or_several(axes) if axes else None)
+
+
+def permute(x: Tensor, /, *axes: Any) -> Tensor:
+    """As `permute_dims`, with the axes as one argument or several."""
+    return views.permute_dims(x, _one_or_several(axes))
+
+
+def expand(x: Tensor, /, *shape: Any) -> Tensor:
+    """As `broadcast_to`, with the sizes as one argument or several. A size of -1 stays as it is."""
+    sizes = layout.as_integers(_one_or_several(shape), "expand", "shape")
+    own = (-1,) * (len(sizes) - x.ndim) + x.shape
+    return views.broadcast_to(x, [own[axis] if size == -1 else size for axis, size in enumerate(sizes)])
+
+
+def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """A copy in which the axes from `start_dim` to `end_dim`, by default all of them, are one."""
+    shape = x.shape or (1,)
+    start, end = (layout.normalize_axis(axis, len(shape), "flatten") for axis in (start_dim, end_dim))
+    if start > end:
+        raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    merged = layout.dense(shape[start : end + 1]).size
+    return views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
+
+
+def masked_fill(x: Tensor, /, mask: ArrayLike, value: ArrayLike) -> Tensor:
+    """A copy with `value` wherever `mask` is true."""
+    return logic.where(mask, _like(x, value, "masked_fill"), x)
+
+
+def _like(x: Tensor, value: ArrayLike, op: str) -> Tensor:
+    if isinstance(value, int | float):
+        return filled((), value, x.dtype, op)
+    return views.astype(as_tensor(value, op), x.dtype, copy=False)
+
+
+def copy_(x: Tensor, /, source: ArrayLike) -> Tensor:
+    """Overwrites this tensor with `source`, broadcast and converted, and returns it."""
+    x[...] = source
+    return x
+
+
+def fill_(x: Tensor, /, value: ArrayLike) -> Tensor:
+    """Sets every element to one value, and returns this tensor."""
+    value = _like(x, value, "fill")
+    if value.ndim:
+        raise ValueError(f"fill: needs one value, not shape {value.shape}")
+    views.assign(x, value, "fill")
+    return x
+
+
+def fill(x: Tensor, /, value: ArrayLike) -> None:
+    """Sets every element to one value."""
+    fill_(x, value)
+
+
+def zero_(x: Tensor, /) -> Tensor:
+    """Sets every element to zero, and returns this tensor."""
+    return fill_(x, 0)
+
+
+def to_device(x: Tensor, device: Any, /, stream: Any = None) -> Tensor:
+    """This tensor. A process uses one device, so `device` must be that one."""
+    if stream is not None:
+        raise ValueError("to_device: there is only one queue, so stream must be None")
+    check_device(device, "to_device")
+    return x

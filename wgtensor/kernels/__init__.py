@@ -1,0 +1,1 @@
+"""Picks and launches WGSL kernels. Nothing here records a gradient."""

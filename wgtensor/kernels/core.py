@@ -1,0 +1,175 @@
+"""What every op family builds on: new tensors, host data, and elementwise WGSL with no gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor.dtypes import WGSL_TYPES, DType, Scalar
+from wgtensor.graph.nodes import Variable, wrap
+from wgtensor.layout import Layout, Shape
+from wgtensor.stream import Expression, Fault, expression, kernel, stream
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+#: A tensor, a NumPy array, a Python scalar, or nested lists of numbers.
+ArrayLike: TypeAlias = Any
+
+
+def allocate(shape: Shape, dtype: DType) -> Tensor:
+    """A dense tensor with no contents, for a kernel to write."""
+    dense = layout.dense(shape)
+    return wrap(stream.allocate(dense.size, dtype), dense)
+
+
+def with_layout(x: Tensor, through: Layout) -> Tensor:
+    """`x`'s storage through another layout, with no history."""
+    return wrap(x._storage, through)
+
+
+def upload(array: np.ndarray) -> Tensor:
+    """A copy of an array from `dtypes.host_array`."""
+    with stream.lock:
+        if stream.recorder is not None:
+            constant = stream.outside_recording(lambda: upload(array))
+            stream.recorder.constants.append(constant)
+            # The function may change its tensor, and the next replay needs the constant again.
+            return converted(constant)
+        out = allocate(array.shape, dtypes.canonical(array.dtype))
+        stream.upload(out._storage, array)
+        return out
+
+
+def feed(source: Callable[[], np.ndarray]) -> Tensor:
+    """Uploads what `source` returns. In a recording, each replay asks `source` again. Treat it as read-only."""
+    with stream.lock:
+        latest = source().copy()
+        out = stream.outside_recording(lambda: upload(latest))
+
+        def refresh() -> None:
+            nonlocal latest
+            if (current := source()).tobytes() != latest.tobytes():
+                latest = current.copy()
+                stream.upload(out._storage, latest)
+
+        stream.on_replay(refresh)
+        return out
+
+
+def as_tensor(x: ArrayLike, op: str) -> Tensor:
+    """`x` if it is a tensor, else its upload."""
+    if isinstance(x, Variable):
+        return x  # type: ignore[return-value]
+    array = dtypes.host_array(x, None, op)
+    if array.ndim == 0:
+        return filled((), array.item(), dtypes.canonical(array.dtype))
+    return upload(array)
+
+
+def as_float(x: ArrayLike, op: str) -> Tensor:
+    """`x` as a tensor of a float type: integers and booleans become float32."""
+    tensor = as_tensor(x, op)
+    return tensor if tensor.dtype.kind == "f" else converted(tensor, dtypes.float32)
+
+
+def download(x: Tensor) -> np.ndarray:
+    return stream.read(dense(x)).reshape(x.shape)
+
+
+def download_later(x: Tensor) -> Callable[[], np.ndarray]:
+    """Starts a readback, and returns the function that waits for it. Work queued meanwhile overlaps."""
+    result, shape = stream.read_later(dense(x)), x.shape
+    return lambda: result().reshape(shape)
+
+
+def compute(label: str, code: str, dtype: DType, shape: Shape | None = None, /, **operands: Any) -> Tensor:
+    """One WGSL expression of the named operands at each element, with no gradient. It fuses like any op.
+
+    A tensor is broadcast, and appears as f32, i32 or u32 (bool is 0u or 1u). A Python float is an f32, an
+    int an i32 and a `np.uint32` a u32. A `Layout` gives, as an i32, the place that it assigns to each
+    element, so `layout.dense(shape)` is the flat index. The code may call anything in `wgsl/lib`.
+    """
+    if shape is None:
+        shapes = tuple(each.shape for each in operands.values() if isinstance(each, Variable | Layout))
+        shape = layout.broadcast_shapes(shapes, label)
+    inputs: list[Any] = []
+    layouts: list[Layout | None] = []
+    types = []
+    source: Any
+    for operand in operands.values():
+        if isinstance(operand, Variable):
+            source, through, kind = operand, operand._layout, operand.dtype
+        elif isinstance(operand, Layout):
+            source, through, kind = None, operand, dtypes.int32
+        else:
+            kind = dtypes.float32 if isinstance(operand, float) else dtypes.canonical(type(operand), label)
+            source, through = dtypes.scalar_bits(operand, kind, label), None
+        inputs.append(source)
+        layouts.append(
+            through if through is None or through.shape == shape else layout.broadcast(through, shape, label)
+        )
+        types.append(WGSL_TYPES[kind])
+    out = allocate(shape, dtype)
+    stream.step(expression(label, code, tuple(zip(operands, types, strict=True)), dtype), inputs, out, layouts)
+    return out
+
+
+def refuse_negative(x: Tensor, op: str, message: str, error: type[Exception] = ValueError) -> None:
+    """Makes the next readback raise `error` if the int32 tensor `x` has a negative element."""
+    stream.launch(
+        kernel("math/refuse_negative.wgsl", op, span=256, streams=("x",)),
+        layout.ceil_div(x.size, 256),
+        reads={"x": dense(x)},
+        params={"count": x.size},
+        fault=Fault(error, message),
+    )
+
+
+@cache
+def conversion(source: DType, target: DType) -> Expression:
+    """As NumPy's `astype`. A float that does not fit an integer type gives an unspecified value there too."""
+    code = "a"
+    if target is dtypes.bool_ and source is not target:
+        code = "magnitude_bits(a) != 0u" if source.kind == "f" else "a != 0"
+    elif target is dtypes.uint32 and source.kind == "f":
+        code = "select(u32(a), u32(i32(a)), a < 0.0)"
+    return expression("copy" if source is target else "astype", code, (("a", WGSL_TYPES[source]),), target)
+
+
+def converted(x: Tensor, dtype: DType | None = None) -> Tensor:
+    """A dense copy, with no gradient."""
+    out = allocate(x.shape, x.dtype if dtype is None else dtype)
+    stream.step(conversion(x.dtype, out.dtype), (x,), out, (x._layout,))
+    return out
+
+
+def dense(x: Tensor) -> Tensor:
+    """`x`, or a copy if it does not lie in order from the start of its storage. For passing to kernels."""
+    return x if x._layout.is_dense else converted(x)
+
+
+def filled(shape: Shape, value: Scalar, dtype: DType, op: str = "full") -> Tensor:
+    out = allocate(shape, dtype)
+    stream.step(conversion(dtype, dtype), (dtypes.scalar_bits(value, dtype, op),), out, (None,))
+    return out
+
+
+def overwrite(target: Tensor, source: Tensor, op: str = "assignment") -> None:
+    """Writes `source`, broadcast and converted, into `target`. The graph hears nothing of it."""
+    through = layout.broadcast(source._layout, target.shape, op)
+    place = target._layout
+    if place.is_dense and place.size == target._storage.value.size:
+        stream.step(conversion(source.dtype, target.dtype), (source,), target, (through,), in_place=True)
+    elif place.size:
+        stream.launch(
+            kernel("core/scatter_copy.wgsl", "assign", fuses="source"),
+            layout.ceil_div(place.size, 256),
+            reads={"source": converted(with_layout(source, through), target.dtype)},
+            updates={"out": target},
+            params={"count": place.size, "destination": place},
+        )

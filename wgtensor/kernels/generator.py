@@ -1,0 +1,88 @@
+"""The random generator. Its state lives on the device, so a replayed step draws what an eager one would."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor.dtypes import DType
+from wgtensor.kernels.core import allocate, compute, converted, overwrite, upload, with_layout
+from wgtensor.layout import Shape
+from wgtensor.stream import kernel, stream
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+#: In the code given to `draw`: the element's 64 random bits, as a vec2u.
+BITS = "threefry(vec2u(key_low, key_high), vec2u(u32(index), 0u))"
+
+
+def seeded_state(seed: int | None) -> np.ndarray:
+    """Two words of seed, then two that count the draws. None takes a seed from the operating system."""
+    high, low = divmod(secrets.randbits(64) if seed is None else seed, 2**32)
+    return np.array([low, high, 0, 0], np.uint32)
+
+
+class _Generator:
+    """Keeps its state on the host until the first draw, so that seeding does not open a device."""
+
+    def __init__(self, tensor: Tensor | None = None) -> None:
+        self.initial = seeded_state(None)
+        self.tensor = tensor
+
+
+_shared = _Generator()
+_current = ContextVar("generator", default=_shared)
+
+
+def state() -> Tensor:
+    generator = _current.get()
+    with stream.lock:
+        if generator.tensor is None:
+            generator.tensor = stream.outside_recording(lambda: upload(generator.initial))
+        return generator.tensor
+
+
+def set_state(words: np.ndarray) -> None:
+    """Writes in place, so that existing recordings follow."""
+    generator = _current.get()
+    with stream.lock:
+        if generator.tensor is None and stream.recorder is None:
+            generator.initial = words.copy()
+        else:
+            overwrite(state(), upload(words))
+
+
+def next_key() -> Tensor:
+    """Two uint32 words that no other draw gets, for `threefry(key, counter)` in a kernel."""
+    key = allocate((2,), dtypes.uint32)
+    stream.launch(kernel("math/next_key.wgsl", "random_key"), 1, writes={"key": key}, updates={"state": state()})
+    return key
+
+
+def draw(label: str, code: str, dtype: DType, shape: Shape, key: Tensor | None = None, **operands: Any) -> Tensor:
+    """As `compute`, for code that contains `BITS`. The same `key` gives the same bits again."""
+    key = next_key() if key is None else key
+    low, high = (with_layout(key, layout.select(key._layout, 0, word)) for word in (0, 1))
+    return compute(label, code, dtype, shape, key_low=low, key_high=high, index=layout.dense(shape), **operands)
+
+
+def snapshot() -> Tensor:
+    """A copy of the state, on the device."""
+    return converted(state())
+
+
+@contextmanager
+def restored(saved: Tensor) -> Iterator[None]:
+    """Inside the block, this thread repeats the draws that followed a `snapshot`. Later draws are unaffected."""
+    token = _current.set(_Generator(converted(saved)))
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,175 @@
+"""Matrix products whose operands are windows of an image, read where they lie, with no gradient."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from wgtensor import layout
+from wgtensor.dtypes import DType, float32
+from wgtensor.kernels.core import allocate, converted, filled, overwrite, with_layout
+from wgtensor.kernels.product import Plan, sum_splits
+from wgtensor.kernels.tilings import candidates
+from wgtensor.layout import Shape, ceil_div, round_up
+from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.stream import kernel, stream
+from wgtensor.stream.instructions import Param
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+# Below this, multiplying an index and a half by a float32 reciprocal gives the exact quotient.
+_SHORT_WALK = 1 << 21
+# The longest run of k that a lane of the direct kernel adds up, for accuracy and for Mesa's loop limit.
+_MAX_SERIAL_K = 1024
+
+
+class Walk(NamedTuple):
+    """Three nested axes, outermost first, counted through as one."""
+
+    sizes: Shape
+    strides: Shape
+
+    @classmethod
+    def straight(cls, size: int, stride: int) -> Walk:
+        return cls((1, 1, size), (0, 0, stride))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    def params(self, name: str, width: int, is_vector: bool, is_short: bool) -> dict[str, Param]:
+        """In units of `width` elements. With `is_vector`, those lie along the innermost axis."""
+        _, lines, line = self.sizes
+        plane_stride, line_stride, step = (stride // width for stride in self.strides)
+        if is_vector:
+            line, step = ceil_div(line, width), 1
+        fields: dict[str, Param] = {
+            "step": step,
+            "line_jump": line_stride - line * step,
+            "plane_jump": plane_stride - lines * line_stride,
+        }
+        for axis, period in (("line", line), ("plane", lines * line)):
+            fields |= {f"per_{axis}": 1 / period} if is_short else {axis: period}
+        return {f"{name}_{field}": value for field, value in fields.items()}
+
+
+class Matrices(NamedTuple):
+    """Where a (side, k) matrix for each group lies. The side is a row of `a`, or a column of `b`."""
+
+    start: int
+    group_stride: int
+    side: Walk
+    k: Walk
+
+    def transposed(self) -> Matrices:
+        return self._replace(side=self.k, k=self.side)
+
+    def params(self, name: str, width: int, mode: str, is_short: bool) -> dict[str, Param]:
+        return {
+            f"{name}_start": self.start // width,
+            f"{name}_group_stride": self.group_stride // width,
+            **self.side.params(f"{name}_side", width, mode == "side4", is_short),
+            **self.k.params(f"{name}_k", width, mode == "k4", is_short),
+        }
+
+
+class Problem(NamedTuple):
+    """A product for each group, with the result (images, groups, m, n / images)."""
+
+    label: str
+    a: Matrices
+    b: Matrices
+    groups: int
+    images: int
+    #: The channels in each load: 1 for the direct kernel, 4 for tiles, 8 for subgroup matrices.
+    width: int
+    #: Whether `b`'s channels are the innermost axis of its side or of k. `a`'s are always its side.
+    b_mode: str
+
+
+def framed(x: Tensor, shape: Shape, starts: Shape) -> Tensor:
+    """A dense tensor of zeros, with `x` in it from the index `starts`."""
+    if x.shape == shape:
+        return converted(x)
+    out = filled(shape, 0, x.dtype)
+    strides = out._layout.strides
+    offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
+    overwrite(with_layout(out, layout.strided(x.shape, strides, offset)), x)
+    return out
+
+
+def padded_images(x: Tensor, groups: int, padding: Shape, width: int) -> Tensor:
+    """(images, channels, rows, columns) as (images, groups, channels, rows, columns), with zeros around.
+
+    `padding` is (top, bottom, left, right). With a `width` above 1 the channels lie innermost in memory,
+    and each group's are padded to a multiple of it.
+    """
+    top, bottom, left, right = padding
+    images, channels, rows, columns = x.shape
+    channels, area = channels // groups, (top + rows + bottom, left + columns + right)
+    if width == 1:
+        x = framed(x, (*x.shape[:2], *area), (0, 0, top, left)) if any(padding) else x
+        image_stride, *strides = x._layout.strides
+        shape = (images, groups, channels, *area)
+        return with_layout(x, layout.strided(shape, (image_stride, channels * strides[0], *strides), x._layout.offset))
+    out = allocate((images, *area, groups, round_up(channels, width)), x.dtype)
+    pixels, group_vectors = images * math.prod(area), out.shape[-1] // 4
+    names = ("image_stride", "channel_stride", "row_stride", "column_stride")
+    stream.launch(
+        kernel("conv/pack.wgsl", "channels_last", vec4=("out",)),
+        ceil_div(ceil_div(pixels, 8) * groups * group_vectors, 32),
+        reads={"x": x},
+        writes={"out": out},
+        params=dict(zip(names, x._layout.strides, strict=True))
+        | {"start": x._layout.offset, "channels": channels, "height": rows, "width": columns, "top": top, "left": left}
+        | {"padded_height": area[0], "padded_width": area[1], "pixels": pixels}
+        | {"vectors": groups * group_vectors, "group_vectors": group_vectors},
+    )
+    return with_layout(out, layout.permute(out._layout, (0, 3, 4, 1, 2)))
+
+
+@lru_cache(maxsize=4096)
+def _plan(caps: Capabilities, problem: Problem) -> Plan:
+    label, a, b, groups, images, width, b_mode = problem
+    m, n, k = a.side.size, b.side.size, b.k.size
+    is_short, pixels = max(m, n, k) <= _SHORT_WALK, n // images
+    modes = ("k1", "k1") if width == 1 else ("side4", b_mode)
+    params = a.params("a", width, modes[0], is_short) | b.params("b", width, modes[1], is_short)
+    params |= {"m": m, "n": n, "k": k, "batch": groups, "images": images, "pixels": pixels}
+    if width == 1:
+        results, splits = groups * m * n, ceil_div(k, _MAX_SERIAL_K)
+        if not caps.is_cpu:
+            splits = max(splits, min(2048 * caps.cores // results, k // 32))
+        direct = kernel("conv/direct.wgsl", f"{label}_direct", fuses="out", is_short=is_short)
+        return Plan(direct, ceil_div(results * splits, 64), params | {"splits": splits}, splits)
+    tiling, chunk = candidates(caps, width == 8, groups, m, n, k)[0]
+    implicit = kernel(
+        "conv/implicit.wgsl",
+        f"{label}_{tiling.family}_{tiling.rows}x{tiling.columns}",
+        vec4=(("a", "b") if width == 4 else ()) + (("out",) if pixels % 4 == 0 else ()),
+        packed=("a", "b") if width == 8 else (),
+        fuses="out",
+        t=tiling,
+        a_mode="side4",
+        b_mode=b_mode,
+        vector_output=pixels % 4 == 0,
+        width=width,
+        is_short=is_short,
+        is_straight=a.k.sizes[:2] == (1, 1),
+    )
+    splits = ceil_div(k, chunk)
+    return Plan(implicit, groups * splits * tiling.tiles(m, n), params | {"k_chunk": chunk, "splits": splits}, splits)
+
+
+def window_product(problem: Problem, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Tensor:
+    """Runs `problem` on the storages of `a` and `b`. `shape` names the result's elements."""
+    size, k = math.prod(shape), problem.b.k.size
+    if size == 0 or k == 0:
+        return filled(shape, 0, dtype)
+    plan = _plan(stream.caps, problem)
+    out = allocate(shape, dtype) if plan.splits == 1 else allocate((plan.splits, size), float32)
+    reads = {"a": a, "b": b}
+    stream.launch(plan.kernel, plan.groups, reads=reads, writes={"out": out}, params=plan.params, flops=2.0 * size * k)
+    return out if plan.splits == 1 else sum_splits(out, dtype, shape)

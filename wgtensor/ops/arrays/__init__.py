@@ -1,0 +1,1 @@
+"""Making, arranging, indexing and ordering arrays."""

@@ -1,0 +1,88 @@
+"""Stable sorting. NaN counts as the largest value, and -0 equals 0."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from wgtensor import dtypes, layout
+from wgtensor.kernels.core import ArrayLike, as_tensor, dense, with_layout
+from wgtensor.kernels.sorter import sort_keys, sort_pairs
+from wgtensor.ops.arrays.manipulation import narrow, swapaxes
+from wgtensor.ops.arrays.selection import elements_along, gather
+from wgtensor.ops.views import assign, reshape
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+__all__ = ["argsort", "sort", "topk"]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _with_axis(op: str, x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    x = as_tensor(x, op)
+    return (reshape(x, x.size), 0) if axis is None else (x, layout.normalize_axis(axis, x.ndim, op))
+
+
+def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
+    """A view of the sorting indices, which may be transposed."""
+    keys = sort_keys(swapaxes(with_layout(x, x._layout), axis, -1), bool(descending))
+    return swapaxes(sort_pairs(keys, bits=1 if x.dtype is dtypes.bool_ else 32)[1], axis, -1)
+
+
+def _in_order(op: str, x: Tensor, order: Tensor, axis: int) -> Tensor:
+    return gather(op, x, elements_along(x.shape, order, axis, op), tuple(range(x.ndim)), is_unique=True)
+
+
+def argsort(
+    x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The int32 indices that sort `x` along `axis`. Equal elements keep their order, whatever `kind` and `stable` say.
+
+    >>> wg.argsort(wg.tensor([2, 1, 2]), descending=True).tolist()
+    [0, 2, 1]
+    """
+    x = as_tensor(x, "argsort")
+    x, axis = _with_axis("argsort", x if x.ndim else reshape(x, 1), axis)
+    order = dense(_order(x, axis, descending))
+    return with_layout(order, order._layout)
+
+
+def sort(
+    x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """A copy sorted along `axis`, always stably. NaNs go last, or first if `descending`.
+
+    >>> wg.sort(wg.tensor([3.0, float("nan"), -1.0])).tolist()
+    [-1.0, 3.0, nan]
+    """
+    x, axis = _with_axis("sort", x, axis)
+    return _in_order("sort", x, _order(x, axis, descending), axis)
+
+
+def sort_in_place(
+    x: Tensor, axis: int = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> None:
+    """Sorts this tensor in place, like `ndarray.sort`."""
+    assign(x, sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")
+
+
+def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    """The `k` largest, or smallest, elements along `axis`, as `(values, indices)`.
+
+    They always come sorted, from the most extreme. Of equal elements the earlier comes first.
+
+    >>> values, indices = wg.topk(wg.tensor([1.0, 5.0, 3.0]), 2)
+    >>> values.tolist(), indices.tolist()
+    ([5.0, 3.0], [1, 2])
+    """
+    x, axis = _with_axis("topk", x, axis)
+    (k,) = layout.as_integers((k,), "topk", "k")
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"topk: k is {k}, but axis {axis} has size {x.shape[axis]}")
+    # A copy, so that the indices do not keep the whole order in memory.
+    order = narrow(_order(x, axis, largest), axis, 0, k).copy()
+    return TopK(_in_order("topk", x, order, axis), order)

@@ -1,0 +1,207 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from wgtensor import dtypes, layout
+from wgtensor.dtypes import DType, float32
+from wgtensor.graph.modes import autocast_mode, switched
+from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.kernels import flash
+from wgtensor.kernels.core import ArrayLike, allocate, as_float, as_tensor, compute, dense, filled, with_layout
+from wgtensor.kernels.reducer import reduce
+from wgtensor.layout import Layout, Shape
+from wgtensor.ops.arrays.manipulation import concat
+from wgtensor.ops.keywords import also_named
+from wgtensor.ops.math.logic import where
+from wgtensor.ops.neural.dropout import dropout
+from wgtensor.ops.neural.softmax import softmax
+from wgtensor.ops.precision import product_dtype
+from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape
+from wgtensor.stream import stream
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+_NAME = "scaled_dot_product_attention"
+
+
+@also_named(query="q", key="k", value="v")
+def scaled_dot_product_attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    attn_mask: ArrayLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(q @ k.mT * scale + mask) @ v`, for inputs of shape (..., heads, positions, size).
+
+    A bool mask is True where a query may attend, and a float one is added. A query with no key left gives
+    zeros. `scale` defaults to 1 / sqrt(size). With `enable_gqa`, several query heads share each key head.
+    Memory is linear in the positions, except with dropout, a mask that needs a gradient, or heads past 256.
+
+    >>> x = wg.ones((1, 2, 5, 8))
+    >>> F.scaled_dot_product_attention(x, x, x, is_causal=True).shape
+    (1, 2, 5, 8)
+    """
+    q, k, v = (as_float(each, _NAME) for each in (q, k, v))
+    if not 0.0 <= dropout_p <= 1.0:
+        raise ValueError(f"{_NAME}: dropout_p must be between 0 and 1, not {dropout_p}")
+    outer, key_heads = _outer_shape(q, k, v, enable_gqa)
+    (queries, size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
+    scale = 1 / math.sqrt(max(size, 1)) if scale is None else float(scale)
+    dtype = product_dtype(q, k, v)
+    mask = None if attn_mask is None else _additive_mask(as_tensor(attn_mask, _NAME), outer, queries, keys)
+    q = _four_axes(astype(q, dtype, copy=False), outer)
+    k, v = (_four_axes(astype(each, dtype, copy=False), (*outer[:-1], key_heads)[: len(outer)]) for each in (k, v))
+
+    padded = layout.round_up(max(size, value_size), 4)
+    if dropout_p or needs_grad(mask) or not (q.size and k.size and v.size and _fits(dtype, padded, max(keys, queries))):
+        out = _from_products(q, k, v, mask, dropout_p, is_causal, scale)
+    else:
+        q, k, v = (_widened(each, padded) for each in (q, k, v))
+        out = _flash(q, k, v, mask, flash.Attention(bool(is_causal), scale))
+        out = out if padded == value_size else out[..., :value_size]
+    return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
+
+
+def packed_self_attention(qkv: ArrayLike, num_heads: int, *, is_causal: bool = False, dropout_p: float = 0.0) -> Tensor:
+    """Self-attention straight from one projection: (B, T, 3 * C) of queries, keys and values gives (B, T, C).
+
+    It equals splitting `qkv` into heads for `scaled_dot_product_attention`, but its gradient is written whole.
+
+    >>> F.packed_self_attention(wg.ones((2, 5, 48)), num_heads=2, is_causal=True).shape
+    (2, 5, 16)
+    """
+    name = "packed_self_attention"
+    qkv = as_float(qkv, name)
+    if qkv.ndim != 3 or num_heads < 1 or qkv.shape[2] % (3 * num_heads):
+        raise ValueError(f"{name}: shape {qkv.shape} is not (batch, positions, 3 * {num_heads} heads * size)")
+    qkv = astype(qkv, product_dtype(qkv), copy=False)
+    batch, positions, width = qkv.shape
+    size = width // (3 * num_heads)
+    merged = (batch, positions, width // 3)
+    if dropout_p or size % 4 or not qkv.size or not _fits(qkv.dtype, size, positions):
+        q, k, v = permute_dims(reshape(qkv, (batch, positions, 3, num_heads, size)), (2, 0, 3, 1, 4))
+        out = scaled_dot_product_attention(q, k, v, None, dropout_p, is_causal)
+        return reshape(permute_dims(out, (0, 2, 1, 3)), merged)
+
+    attention, source = flash.Attention(bool(is_causal), 1 / math.sqrt(size)), dense(qkv)
+    shape = (batch, num_heads, positions, size)
+    q_part, k_part, v_part = parts = _parts(shape, 3)
+    out, statistics = attention.forward(
+        with_layout(source, q_part), with_layout(source, k_part), with_layout(source, v_part), None
+    )
+
+    def backward(gradient: Tensor, source: Tensor, out: Tensor, statistics: Tensor) -> tuple[Tensor]:
+        slopes = allocate(source.shape, source.dtype)
+        inputs = {key: with_layout(source, part) for key, part in zip("qkv", parts, strict=True)}
+        inputs["g"] = with_layout(dense(gradient), out._layout)
+        places = {f"d{key}": with_layout(slopes, part) for key, part in zip("qkv", parts, strict=True)}
+        attention.backward(inputs, None, out, statistics, places)
+        return (slopes,)
+
+    return record(name, with_layout(out, layout.dense(merged)), (qkv,), backward, (source, out, statistics))
+
+
+def _parts(shape: Shape, count: int) -> list[Layout]:
+    """Where `count` tensors of (batch, heads, positions, size) lie when packed along each position."""
+    _, heads, positions, size = shape
+    width = heads * size
+    return [layout.strided(shape, (positions * count * width, size, count * width, 1), n * width) for n in range(count)]
+
+
+def _fits(dtype: DType, size: int, steps: int) -> bool:
+    is_serial = flash.blocking(stream.caps, "keys", dtype, size).family == "serial"
+    return size <= flash.MAX_HEAD_SIZE and (not is_serial or steps <= flash.MAX_SERIAL_STEPS)
+
+
+def _outer_shape(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Shape, int]:
+    """The result's axes before the last two, and the number of key heads."""
+    problem = f"{_NAME}: q {q.shape}, k {k.shape} and v {v.shape} do not fit together"
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError(f"{problem}: they must be (..., queries, size), (..., keys, size) and (..., keys, any)")
+    try:
+        shared = layout.broadcast_shapes((k.shape[:-2], v.shape[:-2]), _NAME)
+        key_heads = shared[-1] if shared else 1
+        if enable_gqa and q.ndim > 2 and shared and key_heads and q.shape[-3] % key_heads == 0:
+            shared = (*shared[:-1], 1)
+        return layout.broadcast_shapes((q.shape[:-2], shared), _NAME), key_heads
+    except ValueError:
+        raise ValueError(f"{problem}: their heads or batches differ (for grouped queries, pass enable_gqa)") from None
+
+
+def _four_axes(x: Tensor, outer: Shape) -> Tensor:
+    if x.shape[:-2] != outer:
+        x = broadcast_to(x, outer + x.shape[-2:])
+    return x if len(outer) == 2 else reshape(x, (math.prod(outer[:-1]), outer[-1] if outer else 1, *x.shape[-2:]))
+
+
+def _additive_mask(mask: Tensor, outer: Shape, queries: int, keys: int) -> Tensor:
+    """Four axes that broadcast to the scores' own, which may have more elements than any tensor can."""
+    if mask.dtype.kind not in "bf":
+        raise TypeError(f"{_NAME}: the mask must be bool or float, not {mask.dtype}")
+    shape = (*outer, queries, keys)
+    sizes = (1,) * (len(shape) - mask.ndim) + mask.shape
+    if len(sizes) > len(shape) or any(size not in (1, wanted) for size, wanted in zip(sizes, shape, strict=True)):
+        raise ValueError(f"{_NAME}: the mask: cannot broadcast shape {mask.shape} to {shape}")
+    if mask.dtype is dtypes.bool_:
+        mask = compute("attention_mask", "select(minus_infinity(), 0.0, allowed != 0u)", float32, allowed=mask)
+    batch = sizes[:-3] if math.prod(sizes[:-3]) == 1 else outer[:-1]
+    return _four_axes(reshape(mask, sizes), (*batch, *sizes[-3:-2]))
+
+
+def _widened(x: Tensor, size: int) -> Tensor:
+    """Zeros at the end of each row change no dot product."""
+    return x if x.shape[-1] == size else concat([x, filled((*x.shape[:-1], size - x.shape[-1]), 0, x.dtype)], axis=-1)
+
+
+def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flash.Attention) -> Tensor:
+    first, second, third = (flash.aligned(each) for each in (q, k, v))
+    if mask is not None:
+        # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
+        mask = with_layout(mask, layout.broadcast(mask._layout, mask.shape, _NAME))
+    out, statistics = attention.forward(first, second, third, mask)
+
+    def backward(gradient: Tensor, *saved: Tensor) -> list[Tensor]:
+        q, k, v, mask, out, statistics = saved
+        (batch, key_heads, keys, size), heads = k.shape, q.shape[1]
+        pair = allocate((batch, keys, 2, key_heads, heads // key_heads, size), k.dtype)
+        dk, dv = (with_layout(pair, part) for part in _parts((batch, heads, keys, size), 2))
+        dq = flash.by_position(q)
+        inputs = {"q": q, "k": k, "v": v, "g": flash.aligned(gradient)}
+        attention.backward(inputs, mask, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
+        if heads != key_heads:
+            pair = reduce(pair, "sum", (4,))
+        return [dq, *(with_layout(pair, part) for part in _parts(k.shape, 2))]
+
+    return record(_NAME, out, (q, k, v), backward, (first, second, third, mask, out, statistics))
+
+
+def _from_products(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, is_causal: bool, scale: float
+) -> Tensor:
+    """The definition, which holds every score. It works in float32, where scores cannot overflow."""
+    (batch, heads, queries, size), (_, key_heads, keys, value_size) = q.shape, v.shape
+    grouped = (batch, key_heads, heads // max(key_heads, 1) * queries)
+    with switched(autocast_mode, False):
+        rows = reshape(astype(q, float32, copy=False), (*grouped, size))
+        scores = reshape(rows @ astype(k, float32, copy=False).mT, (batch, heads, queries, keys)) * scale
+        if mask is not None:
+            scores = scores + mask
+        if is_causal:
+            places = {"query": layout.dense((queries, 1)), "key": layout.dense((keys,))}
+            scores = where(compute("attention_mask", "key <= query", dtypes.bool_, **places), scores, -math.inf)
+        if mask is None or not keys:
+            weights = softmax(scores)
+        else:
+            has_keys = (scores != -math.inf).any(axis=-1, keepdims=True)
+            weights = where(has_keys, softmax(where(has_keys, scores, 0.0)), 0.0)
+        out = reshape(dropout(weights, dropout_p), (*grouped, keys)) @ astype(v, float32, copy=False)
+    return astype(reshape(out, (batch, heads, queries, value_size)), q.dtype, copy=False)

@@ -1,0 +1,149 @@
+"""Batch norm. Statistics are float32 whatever the input is."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from wgtensor import layout
+from wgtensor.dtypes import float32
+from wgtensor.graph.nodes import Variable, needs_grad, record
+from wgtensor.kernels.core import ArrayLike, as_float, compute, converted, dense, overwrite, with_layout
+from wgtensor.kernels.reducer import reduce
+from wgtensor.ops.views import check_writable
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+
+def batch_norm(
+    input: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Gives each channel of (batch, channels, ...) mean 0 and variance 1, then scales and shifts it.
+
+    In `training` the statistics are the batch's, and the running ones, if given, move toward them in place
+    by `momentum`. Otherwise the running ones are used.
+
+    >>> F.batch_norm(wg.tensor([[1.0], [3.0]]), None, None, training=True).round().tolist()
+    [[-1.0], [1.0]]
+    """
+    x = as_float(input, "batch_norm")
+    given = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
+    running_mean, running_var, weight, bias = _checked(x, given, training, eps)
+    source = dense(x)
+    count = math.prod((x.shape[0], *x.shape[2:]))
+    if training:
+        mean, variance = _statistics(source, count)
+        if running_mean is not None and count:
+            _move_toward(running_mean, mean, momentum, 1.0)
+            _move_toward(running_var, variance, momentum, count / (count - 1))
+    else:
+        # A copy, so that backward survives a training step in between.
+        mean, variance = converted(running_mean, float32), running_var
+    inverse = compute("batch_norm", "1.0 / sqrt(variance + eps)", float32, variance=variance, eps=float(eps))
+    scale = inverse if weight is None else compute("batch_norm", "a * b", float32, a=inverse, b=weight)
+    shift = 0.0 if bias is None else bias
+    out = _each("batch_norm", "(x - mean) * scale + shift", x.dtype, {"x": source}, mean=mean, scale=scale, shift=shift)
+    inputs = (x, weight, bias)
+    x_dtype, weight_dtype, bias_dtype = (each.dtype if needs_grad(each) else None for each in inputs)
+
+    def backward(gradient: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, scale: Tensor) -> list[Tensor | None]:
+        name, images = "batch_norm_backward", {"g": dense(gradient), "x": x}
+        # Dead sums cost nothing, so there is no need to work out which are wanted.
+        total = _sums(name, "g", {"g": images["g"]})
+        moment = _sums(name, "g * (x - mean)", images, mean=mean)
+        results: list[Tensor | None] = [None, None, None]
+        if bias_dtype is not None:
+            results[2] = total
+        if weight_dtype is not None:
+            results[1] = compute(name, "moment * inverse", weight_dtype, moment=moment, inverse=inverse)
+        if x_dtype is not None and training:
+            share = 1 / max(count, 1)
+            slope = compute(name, "m * inverse * share * inverse", float32, m=moment, inverse=inverse, share=share)
+            code = "(g - total * share - (x - mean) * slope) * scale"
+            results[0] = _each(
+                name, code, x_dtype, images, total=total, share=share, mean=mean, slope=slope, scale=scale
+            )
+        elif x_dtype is not None:
+            results[0] = _each(name, "g * scale", x_dtype, {"g": images["g"]}, scale=scale)
+        return results
+
+    return record("batch_norm", out, inputs, backward, (source, mean, inverse, scale))
+
+
+def _checked(x: Tensor, given: dict[str, Any], training: bool, eps: float) -> list[Any]:
+    if x.ndim < 2:
+        raise ValueError(f"batch_norm: the input must be (batch, channels, ...), but has shape {x.shape}")
+    if training and math.prod((x.shape[0], *x.shape[2:])) == 1:
+        raise ValueError(f"batch_norm: training needs more than one value per channel, but the input is {x.shape}")
+    if not eps >= 0:
+        raise ValueError(f"batch_norm: eps must not be negative, but is {eps}")
+    running = {key: given[key] for key in ("running_mean", "running_var") if given[key] is not None}
+    if len(running) == 1 or not (running or training):
+        raise ValueError("batch_norm: give both running_mean and running_var, or in training neither")
+    for key, each in running.items():
+        if needs_grad(each):
+            raise ValueError(f"batch_norm: {key} gets no gradient, so it must not require one")
+        if training:
+            if not isinstance(each, Variable) or each.dtype.kind != "f":
+                raise TypeError(f"batch_norm: training updates {key} in place, so it must be a float tensor")
+            check_writable(given[key], "batch_norm")
+    tensors = [None if each is None else as_float(each, "batch_norm") for each in given.values()]
+    for key, each in zip(given, tensors, strict=True):
+        if each is not None and each.shape != x.shape[1:2]:
+            raise ValueError(f"batch_norm: {key} has shape {each.shape}, but the input has {x.shape[1]} channels")
+    return tensors
+
+
+def _statistics(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Two passes, each over differences, so that a large mean costs no accuracy."""
+    share = 1 / max(count, 1)
+    first = with_layout(x, layout.strided(x.shape[1:2], x._layout.strides[1:2], 0)) if count else 0.0
+    excess = _sums("batch_mean", "x - first", {"x": x}, share, first=first)
+    mean = compute("batch_mean", "first + excess", float32, first=first, excess=excess)
+    return mean, _sums("batch_variance", "(x - mean) * (x - mean)", {"x": x}, share, mean=mean)
+
+
+def _move_toward(running: Tensor, value: Tensor, momentum: float | Tensor, correction: float) -> None:
+    rate = as_float(momentum, "batch_norm") if isinstance(momentum, Variable) else float(momentum)
+    code = "(1.0 - rate) * running + rate * (value * correction)"
+    operands = {"rate": rate, "running": running, "value": value, "correction": correction}
+    overwrite(running, compute("running_statistics", code, float32, **operands), "batch_norm")
+
+
+def _spread(channels: dict[str, Any], trailing: int) -> dict[str, Any]:
+    """Vectors over the channels, with axes of size 1 after them. Floats stay as they are."""
+    return {
+        name: each if isinstance(each, float) else with_layout(each, _with_axes(each._layout, trailing))
+        for name, each in channels.items()
+    }
+
+
+def _with_axes(vector: layout.Layout, trailing: int) -> layout.Layout:
+    return layout.strided(vector.shape + (1,) * trailing, vector.strides + (0,) * trailing, vector.offset)
+
+
+def _each(label: str, code: str, dtype: Any, images: dict[str, Tensor], **channels: Any) -> Tensor:
+    shape = next(iter(images.values())).shape
+    return compute(label, code, dtype, shape, **images, **_spread(channels, len(shape) - 2))
+
+
+def _sums(label: str, code: str, images: dict[str, Tensor], share: float = 1.0, /, **channels: Any) -> Tensor:
+    """The sum of `code` over each channel, times `share`. The terms fuse into the reduction's loads."""
+    shape = next(iter(images.values())).shape
+    others = tuple(range(2, len(shape)))
+    if math.prod(shape[2:]) == 1:
+        terms, axes = _each(label, code, float32, images, **channels), (0, *others)
+    else:
+        swapped = {
+            name: with_layout(each, layout.permute(each._layout, (1, 0, *others))) for name, each in images.items()
+        }
+        terms, axes = compute(label, code, float32, **swapped, **_spread(channels, len(shape) - 1)), (1, *others)
+    return with_layout(reduce(terms, "sum", axes, scale=share), layout.dense(shape[1:2]))

@@ -1,0 +1,273 @@
+"""Cross-entropy from logits, alone and fused with the linear layer that makes them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wgtensor import dtypes, layout
+from wgtensor.dtypes import float16, float32
+from wgtensor.graph.modes import autocast_mode, switched
+from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.kernels.core import (
+    ArrayLike,
+    allocate,
+    as_float,
+    as_tensor,
+    compute,
+    dense,
+    filled,
+    overwrite,
+    with_layout,
+)
+from wgtensor.kernels.product import product
+from wgtensor.kernels.reducer import reduce
+from wgtensor.kernels.rows import MAX_ROW_WIDTH, row_launch
+from wgtensor.layout import ceil_div, round_up
+from wgtensor.ops.keywords import also_named
+from wgtensor.ops.math.logic import where
+from wgtensor.ops.neural.softmax import log_softmax
+from wgtensor.ops.precision import operand, product_dtype
+from wgtensor.ops.products.matmul import as_matrix, linear, transposed
+from wgtensor.ops.views import permute_dims
+from wgtensor.stream import Fault, stream
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+#: The most that `linear_cross_entropy` holds of the logits at once.
+MAX_LOGITS_BYTES = 224 << 20
+# Lifts small probabilities out of float16's subnormal range, until the gradient is scaled in float32.
+_HALF_BOOST = 4096.0
+
+
+@also_named(input="logits", target="targets")
+def cross_entropy(
+    logits: ArrayLike,
+    targets: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The negative log-probability that `logits` give to the classes in `targets`.
+
+    As in PyTorch, `logits` is (C,), (N, C) or (N, C, ...), with the classes on axis 1, and `targets` has its
+    other axes; or else `targets` holds probabilities in the same shape. `weight` scales each class.
+
+    >>> round(F.cross_entropy(wg.tensor([[0.0, -200.0]]), [1]).item())
+    200
+    """
+    name = "cross_entropy"
+    logits = as_float(logits, name)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'{name}: reduction must be "mean", "sum" or "none", not {reduction!r}')
+    if not 0.0 <= label_smoothing <= 1.0:
+        raise ValueError(f"{name}: label_smoothing must be between 0 and 1, not {label_smoothing}")
+    axis = min(1, logits.ndim - 1)
+    if not logits.ndim or not logits.shape[axis]:
+        raise ValueError(f"{name}: logits of shape {logits.shape} have no classes")
+    order = [*(each for each in range(logits.ndim) if each != axis), axis]
+    classes, dtype = logits.shape[axis], float32 if autocast_mode.get() else logits.dtype
+    weight = None if weight is None else as_float(weight, name)
+    if weight is not None and weight.shape != (classes,):
+        raise ValueError(f"{name}: the weight has shape {weight.shape}, but there are {classes} classes")
+    targets = checked_targets(name, targets, classes, ignore_index)
+    is_soft = targets.dtype.kind == "f" and targets.shape == logits.shape
+    if logits.ndim > 2:
+        logits, targets = permute_dims(logits, order), permute_dims(targets, order) if is_soft else targets
+
+    count: Tensor | float
+    if is_soft:
+        shares = targets * (1 - label_smoothing) + label_smoothing / classes
+        losses, count = _expected_surprise(logits, shares, weight), float(math.prod(logits.shape[:-1]))
+    else:
+        check_labels(name, targets, logits.shape[:-1], "; for (B, T, classes) logits, reshape to (B * T, classes)")
+        losses, counted = _label_losses(logits, targets, ignore_index), _counted(targets, ignore_index)
+        shares = counted
+        if weight is not None:
+            shares = (
+                counted * weight[compute(name, "clamp(i32(t), 0, last)", dtypes.int32, t=targets, last=classes - 1)]
+            )
+            losses = losses * shares
+        if label_smoothing:
+            # Selected, not multiplied by zero: an ignored row may hold infinities, and the count may be zero.
+            spread = where(counted > 0, _expected_surprise(logits, filled((), 1 / classes, float32), weight), 0.0)
+            losses = losses * (1 - label_smoothing) + spread * label_smoothing
+        count = shares.sum()
+    if reduction != "none":
+        losses = losses.sum() / count if reduction == "mean" else losses.sum()
+    return losses.astype(dtype, copy=False)
+
+
+def checked_targets(name: str, target: ArrayLike, classes: int, ignore_index: int) -> Tensor:
+    """Targets from the host are checked at once. The kernel checks the rest."""
+    dtypes.scalar_bits(operator.index(ignore_index), dtypes.int32, name)
+    if isinstance(target, np.ndarray | int | list | tuple):
+        is_untyped = isinstance(target, list | tuple) and not target
+        target = dtypes.host_array(target, dtypes.int32 if is_untyped else None, name)
+        if target.dtype.kind in "iu":
+            bad = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
+            if bad.size:
+                raise IndexError(target_fault(name).message.format(value=bad[0], limit=classes))
+    return as_tensor(target, name)
+
+
+def check_labels(name: str, targets: Tensor, shape: layout.Shape, advice: str = "") -> None:
+    if targets.dtype.kind not in "iu":
+        raise TypeError(f"{name}: class targets must be integers, not {targets.dtype}")
+    if targets.shape != shape:
+        advice = advice if len(shape) > 1 else ""
+        raise ValueError(f"{name}: the targets must have shape {shape}, not {targets.shape}{advice}")
+
+
+def target_fault(name: str) -> Fault:
+    return Fault(IndexError, f"{name}: target {{value}} is out of range for {{limit}} classes")
+
+
+def _counted(targets: Tensor, ignore_index: int) -> Tensor:
+    return compute("cross_entropy", "select(1.0, 0.0, i32(t) == skip)", float32, t=targets, skip=int(ignore_index))
+
+
+def _expected_surprise(logits: Tensor, shares: Tensor, weight: Tensor | None) -> Tensor:
+    surprise = -log_softmax(logits.astype(float32, copy=False))
+    return (surprise * (shares if weight is None else shares * weight)).sum(-1)
+
+
+def _label_losses(logits: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
+    name, shape, dtype, classes = "cross_entropy", logits.shape, logits.dtype, logits.shape[-1]
+    if classes > 4 * MAX_ROW_WIDTH:
+        raise ValueError(f"{name}: {classes:,} classes are more than the limit of {4 * MAX_ROW_WIDTH:,}")
+    source, labels = dense(logits), dense(targets)
+    losses, statistics = allocate(targets.shape, float32), allocate((targets.size, 2), float32)
+    launch = row_launch(
+        stream.caps, name, name, targets.size, classes, ("logits",), with_gradient=False, in_place=False
+    )
+    stream.launch(
+        launch.kernel,
+        launch.groups,
+        reads={"logits": source, "targets": labels},
+        writes={"losses": losses, "statistics": statistics},
+        params=launch.params | {"classes": classes, "ignore_index": ignore_index},
+        fault=target_fault(name),
+    )
+
+    def backward(gradient: Tensor, logits: Tensor, labels: Tensor, statistics: Tensor) -> tuple[Tensor]:
+        column = layout.dense((*shape[:-1], 1))
+        pairs = tuple(2 * stride for stride in column.strides)
+        slope = compute(
+            "cross_entropy_backward",
+            "select(g * (exp(opaque(x - peak) - log_sum) - f32(i32(label) == place)), 0.0, i32(label) == skip)",
+            dtype,
+            shape,
+            x=logits,
+            g=gradient.reshape(column.shape),
+            label=with_layout(labels, column),
+            peak=with_layout(statistics, layout.strided(column.shape, pairs, 0)),
+            log_sum=with_layout(statistics, layout.strided(column.shape, pairs, 1)),
+            place=layout.dense((classes,)),
+            skip=int(ignore_index),
+        )
+        return (slope,)
+
+    return record(name, losses, (logits,), backward, (source, labels, statistics))
+
+
+def linear_cross_entropy(input: ArrayLike, weight: ArrayLike, target: ArrayLike, *, ignore_index: int = -100) -> Tensor:
+    """The mean cross-entropy of the logits `input @ weight.T`, which are never held whole.
+
+    `input` is (..., features), `weight` (classes, features) and `target` (...). It works through the rows in
+    chunks, and finds the gradients while each chunk's logits are at hand.
+
+    >>> round(F.linear_cross_entropy(wg.ones((5, 3)), wg.zeros((2, 3)), [0, 1, 0, 1, 1]).item(), 4)
+    0.6931
+    """
+    name = "linear_cross_entropy"
+    x, weight = as_float(input, name), as_float(weight, name)
+    if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1] or not weight.shape[0]:
+        raise ValueError(f"{name}: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
+    classes = weight.shape[0]
+    targets = checked_targets(name, target, classes, ignore_index)
+    check_labels(name, targets, x.shape[:-1])
+    if not x.size or classes > 4 * MAX_ROW_WIDTH:
+        logits = linear(x, weight).reshape(targets.size, classes)
+        return cross_entropy(logits, targets.reshape(-1), ignore_index=ignore_index)
+
+    dtype = product_dtype(x, weight)
+    count = reduce(_counted(targets, ignore_index), "sum", tuple(range(targets.ndim))).reshape(())
+    boost = _HALF_BOOST if dtype is float16 else 1.0
+    chunks = _Chunks(as_matrix(operand(x, dtype)), operand(weight, dtype), needs_grad(x), needs_grad(weight), boost)
+    with switched(autocast_mode, False):
+        total = chunks.run(with_layout(dense(targets), layout.dense((targets.size,))), ignore_index)
+    result_dtype = float32 if autocast_mode.get() else dtype
+    loss = compute(name, "select(quiet_nan(), total / count, count > 0.0)", result_dtype, total=total, count=count)
+    kinds = ((x.shape, x.dtype), (weight.shape, weight.dtype))
+
+    def backward(gradient: Tensor, count: Tensor, *slopes: Tensor | None) -> list[Tensor | None]:
+        label = f"{name}_backward"
+        scale = compute(label, "g / (max(count, 1.0) * boost)", float32, g=gradient, count=count, boost=boost)
+        return [
+            None if slope is None else compute(label, "slope * scale", kind, slope=slope.reshape(shape), scale=scale)
+            for slope, (shape, kind) in zip(slopes, kinds, strict=True)
+        ]
+
+    return record(name, loss, (x, weight), backward, (count, chunks.row_slopes, chunks.weight_slopes))
+
+
+class _Chunks:
+    """The summed loss of `rows @ weight.T`, and `boost` times its gradients where they are wanted."""
+
+    def __init__(self, rows: Tensor, weight: Tensor, for_rows: bool, for_weight: bool, boost: float) -> None:
+        self._rows, self._weight = rows.detach(), weight.detach()
+        self._for_weight, self._boost = for_weight, boost
+        self.row_slopes = allocate(rows.shape, float32) if for_rows else None
+        self.weight_slopes: Tensor | None = None
+
+    def run(self, targets: Tensor, ignore_index: int) -> Tensor:
+        # Padded rows let every kernel use vector loads, whatever the number of classes.
+        padded = round_up(self._weight.shape[0], 8)
+        most = max(min(MAX_LOGITS_BYTES, stream.caps.binding_bytes) // (4 * padded), 1)
+        most -= most % 128 if most > 128 else 0
+        step = min(round_up(ceil_div(targets.size, ceil_div(targets.size, most)), 128), most)
+        total = None
+        for start in range(0, targets.size, step):
+            piece = slice(start, start + step)
+            part = reduce(self._run_one(piece, dense(targets[piece]), padded, ignore_index), "sum", (0,))
+            total = part if total is None else total + part
+        assert total is not None
+        return total.reshape(())
+
+    def _run_one(self, piece: slice, targets: Tensor, padded: int, ignore_index: int) -> Tensor:
+        name, rows, weight = "linear_cross_entropy", self._rows[piece], self._weight
+        count, classes = targets.size, weight.shape[0]
+        slopes = logits = product(rows, transposed(weight), float32, (count, padded))
+        with_gradient = self._for_weight or self.row_slopes is not None
+        in_place = with_gradient and weight.dtype is float32
+        writes = {"losses": allocate((count,), float32)}
+        if not with_gradient:
+            writes["statistics"] = allocate((count, 2), float32)
+        elif not in_place:
+            slopes = writes["slopes"] = allocate((count, padded), weight.dtype)
+        variant = {"with_gradient": with_gradient, "in_place": in_place}
+        launch = row_launch(stream.caps, "cross_entropy", name, count, padded, ("logits", "slopes"), **variant)
+        stream.launch(
+            launch.kernel,
+            launch.groups,
+            reads={"targets": targets} | ({} if in_place else {"logits": logits}),
+            updates={"logits": logits} if in_place else {},
+            writes=writes,
+            params=launch.params | {"classes": classes, "ignore_index": ignore_index, "boost": self._boost},
+            fault=target_fault(name),
+        )
+        slopes = slopes[:, :classes]
+        if self.row_slopes is not None:
+            overwrite(self.row_slopes[piece], product(slopes, weight, float32))
+        if self._for_weight and self.weight_slopes is None:
+            self.weight_slopes = product(transposed(slopes), rows, float32)
+        elif self.weight_slopes is not None:
+            self.weight_slopes += product(transposed(slopes), rows, float32)
+        return writes["losses"]

@@ -1,0 +1,42 @@
+"""Dropout. Backward makes the mask again from its key, so the mask takes no memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wgtensor.graph.nodes import record
+from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.kernels.generator import BITS, draw, next_key
+from wgtensor.ops.views import applied
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+# The threshold has 31 bits, so that it can stand for a probability of 1.
+_MASKED = f"select(a * scale, 0.0, ({BITS}.x >> 1u) < threshold)"
+
+
+def dropout(x: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """While training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
+
+    >>> set(F.dropout(wg.ones(100), 0.5).tolist()) == {0.0, 2.0}
+    True
+    """
+    x = as_tensor(x, "dropout")
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: p must be from 0 to 1, not {p}")
+    if not training or p == 0:
+        return x
+    if x.dtype.kind != "f":
+        raise TypeError(f"dropout: needs a float tensor, not {x.dtype}")
+    if inplace:
+        return applied("dropout", lambda each: dropout(each, p), x, inplace)
+    scale, threshold = 1 / (1 - float(p)) if p < 1 else 0.0, np.uint32(round(float(p) * 2**31))
+
+    def masked(a: Tensor, key: Tensor) -> Tensor:
+        return draw("dropout", _MASKED, a.dtype, a.shape, key, a=a, scale=scale, threshold=threshold)
+
+    key = next_key()
+    return record("dropout", masked(x, key), (x,), lambda gradient, key: (masked(gradient, key),), (key,))

@@ -1,0 +1,36 @@
+"""Looking up rows of a table by id."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+from wgtensor import dtypes
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute
+from wgtensor.ops.arrays.selection import checked, gather, integer_indices
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+
+def embedding(ids: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Tensor:
+    """The row of `weight` for each id, with shape `(*ids.shape, width)`. Row `padding_idx` gets no gradient.
+
+    The gradients of repeated ids are summed in a fixed order. An id that is negative or too large raises
+    IndexError: at once if `ids` is on the host, or else by the next readback.
+
+    >>> F.embedding([2, 0], wg.tensor([[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]])).tolist()
+    [[4.0, 5.0], [0.0, 1.0]]
+    """
+    weight = as_tensor(weight, "embedding")
+    if weight.ndim != 2:
+        raise ValueError(f"embedding: weight must have 2 dimensions, not shape {weight.shape}")
+    size = weight.shape[0]
+    if padding_idx is not None and not -size <= operator.index(padding_idx) < size:
+        raise ValueError(f"embedding: padding_idx {padding_idx} is out of range for a table with size {size}")
+    rows = checked(integer_indices(ids, "embedding"), size, "embedding", "a table", wraps=False)
+    learning_rows = None
+    if padding_idx is not None:
+        code = "select(row, -1, row == padding)"
+        learning_rows = compute("embedding", code, dtypes.int32, row=rows, padding=int(padding_idx) % size)
+    return gather("embedding", weight, rows, learning_rows=learning_rows)

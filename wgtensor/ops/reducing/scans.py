@@ -1,0 +1,100 @@
+"""Cumulative sums and products."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from wgtensor import dtypes, layout
+from wgtensor.graph.nodes import record
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, filled
+from wgtensor.kernels.scanner import Combine, scan
+from wgtensor.kernels.wraparound import check_running_sums, check_totals, numpy_widens
+from wgtensor.ops.arrays.manipulation import concat, flip
+from wgtensor.ops.views import astype, reshape
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+def _sum_from_end(x: Tensor, axis: int) -> Tensor:
+    return flip(scan(flip(x, axis), "sum", axis), axis)
+
+
+def _product_gradient(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Each factor's gradient is the sum of the products that hold it, with that factor left out.
+
+    Division leaves out a factor that is not zero. A line's first zero is left out by scanning again with 1 in its
+    place, and every factor after that zero has no effect.
+    """
+    label, float32 = "cumulative_prod_backward", dtypes.float32
+    zeros = scan(compute(label, "magnitude_bits(x) == 0u", dtypes.int32, x=x), "sum", axis)
+    factors = compute(label, "select(x, 1.0, zeros == 1 && magnitude_bits(x) == 0u)", float32, x=x, zeros=zeros)
+    products = scan(factors, "prod", axis)
+    before, after = (
+        _sum_from_end(compute(label, f"select(0.0, g * y, {test})", float32, g=gradient, y=products, zeros=zeros), axis)
+        for test in ("zeros == 0", "zeros == 1")
+    )
+    code = "select(select(0.0, after, zeros == 1 && magnitude_bits(x) == 0u), before / x, zeros == 0)"
+    return compute(label, code, x.dtype, before=before, after=after, zeros=zeros, x=x)
+
+
+def _cumulative(op: str, combine: Combine, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
+    if axis is None or x.ndim == 0:
+        x = reshape(x, x.size)
+    along = layout.normalize_axis(0 if axis is None else axis, x.ndim, op)
+    may_wrap = numpy_widens(x, dtype)
+    if dtype is not None:
+        x = astype(x, dtypes.canonical(dtype, op), copy=False)
+    out = scan(converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x, combine, along)
+    if dtype is not None and out.dtype is not x.dtype:
+        out = converted(out, x.dtype)
+    if may_wrap and combine == "sum":
+        check_running_sums(out, x)
+    elif may_wrap:
+        check_totals(out, scan(converted(x, dtypes.float32), combine, along))
+    if combine == "sum":
+        record(op, out, (x,), lambda gradient: (_sum_from_end(gradient, along),))
+    else:
+        record(op, out, (x,), lambda gradient, x: (_product_gradient(gradient, x, along),), (x,))
+    if not include_initial:
+        return out
+    initial = filled((*x.shape[:along], 1, *x.shape[along + 1 :]), int(combine == "prod"), out.dtype)
+    return concat([initial, out], axis=along)
+
+
+def _standard(combine: Combine, x: ArrayLike, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
+    op = f"cumulative_{combine}"
+    x = as_tensor(x, op)
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"{op}: shape {x.shape} has more than one dimension, so it needs an axis")
+    return _cumulative(op, combine, x, axis, dtype, include_initial)
+
+
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """The running sums along `axis`, which only a vector may omit. `include_initial` puts a 0 first.
+
+    >>> wg.cumulative_sum(wg.tensor([1, 2, 3]), include_initial=True).tolist()
+    [0, 1, 3, 6]
+    """
+    return _standard("sum", x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """The running products along `axis`, which only a vector may omit. `include_initial` puts a 1 first."""
+    return _standard("prod", x, axis, dtype, include_initial)
+
+
+def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running sums along `axis`, or of the flattened tensor."""
+    return _cumulative("cumsum", "sum", as_tensor(x, "cumsum"), axis, dtype, False)
+
+
+def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running products along `axis`, or of the flattened tensor."""
+    return _cumulative("cumprod", "prod", as_tensor(x, "cumprod"), axis, dtype, False)

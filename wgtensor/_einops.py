@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from wgtensor._tensor import Tensor
+from wgtensor.dtypes import is_float
 from wgtensor.ops.arrays import creation, manipulation, repetition
 from wgtensor.ops.products import contractions
 
@@ -31,7 +32,7 @@ def _define_backend(base: type) -> type:
             return isinstance(tensor, Tensor)
 
         def is_float_type(self, x: Tensor) -> bool:
-            return x.dtype.kind == "f"
+            return is_float(x.dtype)
 
     return Backend
 

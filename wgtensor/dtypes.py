@@ -1,10 +1,12 @@
-"""The five element types, how they promote, and how host data becomes one of them."""
+"""The element types, how they promote, and how host data becomes one of them."""
 
 from __future__ import annotations
 
 import struct
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -14,8 +16,8 @@ bool_: DType = np.dtype("bool")
 int32: DType = np.dtype("int32")
 uint32: DType = np.dtype("uint32")
 float16: DType = np.dtype("float16")
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
-ALL = (bool_, int32, uint32, float16, float32)
 #: No tensor has these types. Asking for one gives the 32-bit type, so that code written for NumPy runs.
 int64: DType = np.dtype("int64")
 float64: DType = np.dtype("float64")
@@ -23,10 +25,41 @@ float64: DType = np.dtype("float64")
 # Kernels index with 32 bits, and indices are int32.
 MAX_ELEMENTS = 2**31 - 1
 
-# What kernels compute in. float16 is only a storage format, and bool is 0 or 1.
-WGSL_TYPES = {bool_: "u32", int32: "i32", uint32: "u32", float16: "f32", float32: "f32"}
+
+@dataclass(frozen=True)
+class Element:
+    """How the device holds one type."""
+
+    #: The WGSL type that kernels compute in. The 16-bit floats are only storage formats, and bool is 0 or 1.
+    computed: str
+    #: The NumPy type that has the bytes of an element in a buffer.
+    stored: DType
+    has_gradients: bool = False
+
+
+ELEMENTS = {
+    bool_: Element("u32", uint32),
+    int32: Element("i32", int32),
+    uint32: Element("u32", uint32),
+    float16: Element("f32", float16, has_gradients=True),
+    float32: Element("f32", float32, has_gradients=True),
+}
+ALL = tuple(ELEMENTS)
+WGSL_TYPES = {dtype: element.computed for dtype, element in ELEMENTS.items()}
+#: Whether a tensor of a type can require gradients.
+has_gradients = frozenset(dtype for dtype, element in ELEMENTS.items() if element.has_gradients).__contains__
 
 _INTEGER_RANGES = {int32: (-(2**31), 2**31 - 1), uint32: (0, 2**32 - 1)}
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether `dtype` is a real floating-point type. NumPy does not know that of bfloat16."""
+    return dtype.kind == "f" or dtype.type is ml_dtypes.bfloat16
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind of `dtype`, with bfloat16 among the floats."""
+    return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
 def canonical(dtype: Any, op: str = "dtype") -> DType:
@@ -57,7 +90,7 @@ def promote(first: DType, second: DType) -> DType:
 def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:
     """A Python scalar widens the kind of a type, never its size."""
     if isinstance(scalar, float):
-        return dtype if dtype.kind == "f" else float32
+        return dtype if is_float(dtype) else float32
     if dtype is bool_ and not isinstance(scalar, bool):
         return int32
     return dtype
@@ -67,7 +100,7 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
     """`scalar` converted to `dtype`, as the four bytes of the type that kernels compute it in."""
     if dtype is float32 and abs(scalar) < 3e38:
         return struct.pack("<f", scalar)
-    if dtype.kind == "f":
+    if is_float(dtype):
         with np.errstate(over="ignore"):
             return np.float32(dtype.type(scalar)).tobytes()
     if dtype is bool_:

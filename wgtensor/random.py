@@ -98,7 +98,7 @@ def _result_shape(op: str, size: Size, shape: Size, *parameters: Shape) -> Shape
 
 def _float_type(dtype: Any, op: str) -> DType:
     chosen = dtypes.canonical(dtypes.float32 if dtype is None else dtype, op)
-    if chosen.kind != "f":
+    if not dtypes.is_float(chosen):
         raise TypeError(f"{op}: dtype must be float32 or float16, not {chosen}")
     return chosen
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wgtensor._tensor import Tensor
-from wgtensor.dtypes import float16
+from wgtensor.dtypes import float16, has_gradients, is_float
 from wgtensor.graph.backward import run_backward
 from wgtensor.graph.modes import autocast_mode, enable_grad, no_grad, switched
 from wgtensor.graph.trees import tensors_in
@@ -61,7 +61,7 @@ class _Probe:
     def _call(self, replaced: dict[int, Tensor]) -> list[Tensor]:
         with generator.restored(self._random_state), switched(autocast_mode, False):
             result = self._function(*(replaced.get(position, each) for position, each in enumerate(self._inputs)))
-        outputs = [each for each in tensors_in(result) if each.dtype.kind == "f"]
+        outputs = [each for each in tensors_in(result) if has_gradients(each.dtype)]
         if any(each.dtype is float16 for each in outputs):
             raise TypeError("gradcheck: float16 results are too coarse for finite differences; check in float32")
         return outputs
@@ -120,7 +120,7 @@ def gradcheck(
     if not eps > 0:
         raise ValueError(f"gradcheck: eps must be positive, not {eps}")
     inputs = list(inputs) if isinstance(inputs, Sequence) else [inputs]
-    floats = [n for n, each in enumerate(inputs) if isinstance(each, Tensor | np.ndarray) and each.dtype.kind == "f"]
+    floats = [n for n, each in enumerate(inputs) if isinstance(each, Tensor | np.ndarray) and is_float(each.dtype)]
     checked = [n for n in floats if getattr(inputs[n], "requires_grad", False)] or floats
     if not checked:
         raise ValueError("gradcheck: needs at least one float tensor among the inputs")

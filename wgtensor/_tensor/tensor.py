@@ -90,7 +90,7 @@ class Tensor(Variable):
             return
         if node is not None and node.leaf is None:
             raise RuntimeError("requires_grad: only a leaf can be switched off; use detach()")
-        if wanted and self.dtype.kind != "f":
+        if wanted and not dtypes.has_gradients(self.dtype):
             raise TypeError(f"requires_grad: only float tensors have gradients, not {self.dtype}")
         self._storage.edition += 1
         if not wanted:

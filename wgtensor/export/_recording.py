@@ -60,7 +60,7 @@ class Recorded:
         self.state: dict[int, Storage] = {}
         with self._settings_restored():
             self._record()
-            is_settled = not self.trace.made_state and not any(each.half for each in self.state.values())
+            is_settled = not self.trace.made_state and not any(each.half_copy for each in self.state.values())
             if is_settled:
                 self._check_host_values()
         if not is_settled:
@@ -160,11 +160,11 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 @contextmanager
 def _without_half_copies(storages: list[Storage]) -> Iterator[None]:
     """An optimiser would keep the float16 copies from earlier mixed-precision work up to date."""
-    copies = [each.half for each in storages]
+    copies = [each.half_copy for each in storages]
     for storage in storages:
-        storage.half = None
+        storage.half_copy = None
     try:
         yield
     finally:
         for storage, copy in zip(storages, copies, strict=True):
-            storage.half = copy
+            storage.half_copy = copy

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
-from wgtensor.dtypes import DType
+from wgtensor.dtypes import DType, has_gradients
 from wgtensor.graph.modes import grad_mode
 from wgtensor.layout import Layout, Shape
 from wgtensor.stream import Storage, View
@@ -152,7 +152,7 @@ def record(
     `backward(gradient, *saved)` returns one gradient for each input, with that input's shape. It must not
     close over tensors: pass them as `saved`, so that a later write to one is noticed.
     """
-    if not grad_mode.get() or out.dtype.kind != "f":
+    if not grad_mode.get() or not has_gradients(out.dtype):
         return out
     parents = [x._graph_node() if isinstance(x, Variable) else None for x in inputs]
     if any(parents):

@@ -81,7 +81,11 @@ def _check(q: Tensor, k: Tensor, v: Tensor, cache: Tensor, position: Tensor) -> 
             "cached_attention: needs q (B, H, 1, D), k and v (B, G, 1, D) and a contiguous cache (2, B, G, capacity, "
             f"D), not {q.shape}, {k.shape}, {v.shape} and {cache.shape}"
         )
-    if position.dtype is not dtypes.int32 or position.size != 1 or any(x.dtype.kind != "f" for x in (q, k, v, cache)):
+    if (
+        position.dtype is not dtypes.int32
+        or position.size != 1
+        or any(not dtypes.is_float(x.dtype) for x in (q, k, v, cache))
+    ):
         raise TypeError("cached_attention: needs float tensors, and one int32 as the position")
     if any(map(needs_grad, (q, k, v, cache))):
         raise RuntimeError("cached_attention: has no gradient; call it under no_grad()")

@@ -74,7 +74,7 @@ def as_tensor(x: ArrayLike, op: str) -> Tensor:
 def as_float(x: ArrayLike, op: str) -> Tensor:
     """`x` as a tensor of a float type: integers and booleans become float32."""
     tensor = as_tensor(x, op)
-    return tensor if tensor.dtype.kind == "f" else converted(tensor, dtypes.float32)
+    return tensor if dtypes.is_float(tensor.dtype) else converted(tensor, dtypes.float32)
 
 
 def download(x: Tensor) -> np.ndarray:
@@ -135,8 +135,8 @@ def conversion(source: DType, target: DType) -> Expression:
     """As NumPy's `astype`. A float that does not fit an integer type gives an unspecified value there too."""
     code = "a"
     if target is dtypes.bool_ and source is not target:
-        code = "magnitude_bits(a) != 0u" if source.kind == "f" else "a != 0"
-    elif target is dtypes.uint32 and source.kind == "f":
+        code = "magnitude_bits(a) != 0u" if dtypes.is_float(source) else "a != 0"
+    elif target is dtypes.uint32 and dtypes.is_float(source):
         code = "select(u32(a), u32(i32(a)), a < 0.0)"
     return expression("copy" if source is target else "astype", code, (("a", WGSL_TYPES[source]),), target)
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32
+from wgtensor.dtypes import DType, float16, float32, is_float
 from wgtensor.kernels.core import allocate, converted, filled, overwrite, with_layout
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.tilings import Choice, candidates
@@ -134,7 +134,7 @@ def _untiled_plan(caps: Capabilities, first: Layout, second: Layout, dtype: DTyp
     """The plan for a product that is too small or too thin for tiles, or else None."""
     a, b, k = _operand(first, -2, -1), _operand(second, -1, -2), first.shape[-1]
     m = a.sides
-    if dtype.kind != "f":
+    if not is_float(dtype):
         return _simple_plan(caps, a, b, n, k)
     if uses_matrices(caps, dtype, m, n, k):
         return None
@@ -201,7 +201,7 @@ def run_plan(plan: Plan, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Te
     out = (
         allocate(shape, dtype)
         if plan.splits == 1
-        else allocate((plan.splits, size), float32 if dtype.kind == "f" else dtype)
+        else allocate((plan.splits, size), float32 if is_float(dtype) else dtype)
     )
     reads = {"a": b, "b": a} if plan.is_swapped else {"a": a, "b": b}
     flops = 2.0 * size * a.shape[-1]

@@ -40,10 +40,10 @@ def reduce(x: Tensor, combine: Combine, axes: Shape, dtype: DType | None = None,
     """
     dtype = x.dtype if dtype is None else dtype
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    low, high = _RANGES[x.dtype.kind]
+    low, high = _RANGES[dtypes.kind_of(x.dtype)]
     identity = {"sum": 0, "prod": 1, "max": low, "min": high}[combine]
     if x.size == 0:
-        return filled(shape, identity * scale if dtype.kind == "f" else identity, dtype)
+        return filled(shape, identity * scale if dtypes.is_float(dtype) else identity, dtype)
     reduced = sorted(axis for axis in axes if x.shape[axis] > 1)
     if not reduced:
         return converted(x if scale == 1.0 else with_layout(x, x._layout) * scale, dtype)
@@ -56,10 +56,10 @@ def reduce(x: Tensor, combine: Combine, axes: Shape, dtype: DType | None = None,
         x = with_layout(x, layout.permute(x._layout, (*outer, *reduced, *range(reduced[-1] + 1, x.ndim))))
     x = dense(x)
     rows = x.size // (count * inner)
-    partial = dtypes.float32 if dtype.kind == "f" else dtype
+    partial = dtypes.float32 if dtypes.is_float(dtype) else dtype
     (identity_bits,) = struct.unpack("<I", dtypes.scalar_bits(identity, partial, combine))
     while True:
-        stage, groups, chunks, params = _stage(stream.caps, combine, x.dtype.kind == "f", rows, count, inner)
+        stage, groups, chunks, params = _stage(stream.caps, combine, dtypes.is_float(x.dtype), rows, count, inner)
         is_last = chunks == 1
         out = allocate(shape, dtype) if is_last else allocate((rows, chunks, inner), partial)
         params = params | {"identity": identity_bits, "scale": scale if is_last else 1.0}

@@ -30,7 +30,7 @@ def scan(x: Tensor, combine: Combine, axis: int) -> Tensor:
 
 
 def _scan(x: Tensor, combine: Combine, rows: int, count: int, inner: int, is_outermost: bool) -> Tensor:
-    label, is_float = f"cumulative_{combine}", x.dtype.kind == "f"
+    label, is_float = f"cumulative_{combine}", dtypes.is_float(x.dtype)
     is_scaled = is_float and combine == "prod"
     params = {"count": count}
     if combine == "sum" and inner == 1 and count >= _MIN_TILED_LENGTH and not stream.caps.is_cpu:

@@ -35,7 +35,7 @@ class Stored:
     is_transposed: bool = False
 
     def copy_to(self, parameter: Tensor) -> None:
-        if (array := self.read()).dtype.kind != "f":
+        if not dtypes.is_float((array := self.read()).dtype):
             raise ValueError(f"{self.path}: holds weights of type {array.dtype}; quantised models are not supported")
         if self.is_transposed:
             with wg.no_grad():

@@ -160,7 +160,7 @@ def _additive(mask: ArrayLike, name: str, shapes: dict[layout.Shape, layout.Shap
         raise ValueError(f"{_NAME}: {name} must have shape {' or '.join(map(str, shapes))}, not {given.shape}")
     if given.dtype is dtypes.bool_:
         given = compute("mask", "select(0.0, minus_infinity(), hidden != 0u)", dtypes.float32, hidden=given)
-    elif given.dtype.kind != "f":
+    elif not dtypes.is_float(given.dtype):
         raise TypeError(f"{_NAME}: {name} must be bool or float, not {given.dtype}")
     return given.reshape(shapes[given.shape])
 

@@ -15,7 +15,7 @@ class Parameter(Tensor):
     True
     """
 
-    _is_parameter = True
+    _keeps_half_copy = True
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         source = as_tensor(data, "Parameter")

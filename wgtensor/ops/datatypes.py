@@ -111,7 +111,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         return bool(np.dtype(dtype) == kind)
     if kind not in _KINDS:
         raise ValueError(f"isdtype: {kind!r} is not a kind; use one of {', '.join(map(repr, _KINDS))}")
-    return np.dtype(dtype).kind in _KINDS[kind]
+    return dtypes.kind_of(np.dtype(dtype)) in _KINDS[kind]
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class IntegerInfo:
 def finfo(type: Any, /) -> FloatInfo:
     """The `bits`, `eps`, `max`, `min` and `smallest_normal` of a float type, or of a tensor's."""
     dtype = _dtype_of(type, "finfo")
-    if dtype.kind != "f":
+    if not dtypes.is_float(dtype):
         raise ValueError(f"finfo: needs a float type, not {dtype}")
     info = np.finfo(dtype)
     tiny = float(info.smallest_normal)

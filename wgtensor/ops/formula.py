@@ -60,9 +60,9 @@ class Formula:
         self._resolved: dict[DType, tuple[DType, Expression]] = {}
 
     def _resolve(self, given: DType, arity: int) -> tuple[DType, Expression]:
-        wider = {"b": (dtypes.int32, dtypes.float32), "f": ()}.get(given.kind, (dtypes.float32,))
+        wider = {"b": (dtypes.int32, dtypes.float32), "f": ()}.get(dtypes.kind_of(given), (dtypes.float32,))
         for dtype in (given, *wider) if self._promotes else (given,):
-            if (code := self._code[dtype.kind]) is not None:
+            if (code := self._code[dtypes.kind_of(dtype)]) is not None:
                 types = ["u32" if index < self._unpromoted else WGSL_TYPES[dtype] for index in range(arity)]
                 operands = tuple(zip(_NAMES, types, strict=False))
                 result = dtypes.bool_ if self._predicate else dtype
@@ -82,7 +82,11 @@ class Formula:
                 inputs.append(dtypes.scalar_bits(operand, dtype, name))
                 layouts.append(None)
                 continue
-            if operand.dtype is not dtype and index >= self._unpromoted and not operand.dtype.kind == dtype.kind == "f":
+            if (
+                operand.dtype is not dtype
+                and index >= self._unpromoted
+                and not (dtypes.is_float(operand.dtype) and dtypes.is_float(dtype))
+            ):
                 operand = operands[index] = promoted(operand, dtype, name)
             through = operand._layout
             inputs.append(operand)
@@ -90,7 +94,7 @@ class Formula:
             tracked = tracked or operand._node is not None or operand._base is not None
         out = allocate(shape, code.dtype)
         stream.step(code, inputs, out, layouts)
-        if tracked and self._gradients and grad_mode.get() and dtype.kind == "f":
+        if tracked and self._gradients and grad_mode.get() and dtypes.has_gradients(dtype):
             self._record(out, operands, dtype)
         return out
 
@@ -158,7 +162,7 @@ def gather_operands(op: str, given: Sequence[ArrayLike]) -> tuple[list[Any], DTy
 def promoted(x: Tensor, dtype: DType, op: str) -> Tensor:
     """`x` in the type that promotion chose. A uint32 that does not fit int32 raises by the next readback."""
     if x.dtype is not dtypes.uint32 or dtype is not dtypes.int32:
-        return astype(x, dtype, copy=False) if x.dtype.kind == "f" or x.dtype is dtype else converted(x, dtype)
+        return astype(x, dtype, copy=False) if dtypes.is_float(x.dtype) or x.dtype is dtype else converted(x, dtype)
     out = allocate(x.shape, dtype)
     stream.launch(
         kernel("core/checked_int32.wgsl", "astype", span=256, streams=("x", "out")),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from wgtensor import layout
@@ -10,8 +9,9 @@ from wgtensor.dtypes import DType, float16, float32, promote
 from wgtensor.errors import DeviceError
 from wgtensor.graph.modes import Switch, autocast_mode
 from wgtensor.graph.nodes import wrap
-from wgtensor.kernels.core import converted, overwrite, with_layout
+from wgtensor.kernels.core import converted, overwrite
 from wgtensor.stream import Storage, stream
+from wgtensor.stream.values import HalfCopy
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -44,34 +44,23 @@ def product_dtype(*operands: Tensor) -> DType:
     return float16 if dtype is float32 and autocast_mode.get() else dtype
 
 
-@dataclass(slots=True)
-class HalfCopy:
-    """All of a parameter's storage in float16. It is current while the two versions advance together."""
-
-    tensor: Tensor
-    lag: int
-
-    def is_current(self, master: Storage) -> bool:
-        return master.version - self.tensor._storage.version == self.lag
-
-
 def current_half_copy(parameter: Tensor) -> Tensor | None:
     """The float16 copy, laid out as `parameter`, for an optimiser to update in the same launch."""
-    half: HalfCopy | None = parameter._storage.half
-    if half is None or not half.is_current(parameter._storage):
+    copy = parameter._storage.half_copy
+    if copy is None or not copy.is_current(parameter._storage):
         return None
-    return with_layout(half.tensor, parameter._layout)
+    return wrap(copy.storage, parameter._layout)
 
 
 def _refresh(master: Storage | None) -> None:
-    if master is None or (master.half is not None and master.half.is_current(master)):
+    if master is None or (master.half_copy is not None and master.half_copy.is_current(master)):
         return
     whole = wrap(master, layout.dense((master.value.size,)))
-    if master.half is None:
-        master.half = HalfCopy(converted(whole, float16), 0)
+    if master.half_copy is None:
+        master.half_copy = HalfCopy(converted(whole, float16)._storage)
     else:
-        overwrite(master.half.tensor, whole)
-    master.half.lag = master.version - master.half.tensor._storage.version
+        overwrite(wrap(master.half_copy.storage, whole._layout), whole)
+    master.half_copy.mark_current(master)
 
 
 def operand(x: Tensor, dtype: DType) -> Tensor:
@@ -79,18 +68,19 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype:
         return x
     master, root = x._storage, x if x._base is None else x._base
-    is_weight = master.half is not None or getattr(root, "_is_parameter", False)
+    is_weight = master.half_copy is not None or root._keeps_half_copy
     with stream.lock:
         recorder = stream.recorder
         if dtype is not float16 or x.dtype is not float32 or not is_weight:
             return converted(x, dtype)
         if recorder is not None and recorder.has_written(master):
             return converted(x, dtype)
-        if master.half is None or not master.half.is_current(master):
+        if master.half_copy is None or not master.half_copy.is_current(master):
             stream.outside_recording(lambda: _refresh(master))
         if recorder is not None:
             # The recording depends on the parameter even if it only reads the copy.
             recorder.stand_in(master)
             home = master.value.home
             stream.on_replay(lambda: _refresh(home()))
-        return with_layout(master.half.tensor, x._layout)
+        assert master.half_copy is not None
+        return wrap(master.half_copy.storage, x._layout)

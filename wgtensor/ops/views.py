@@ -127,7 +127,7 @@ def assign(target: Tensor, source: Tensor, op: str = "assignment") -> None:
     base = target if target._base is None else target._base
     if source.ndim > target.ndim and set(source.shape[: source.ndim - target.ndim]) == {1}:
         source = reshape(source, source.shape[source.ndim - target.ndim :])
-    tracked = target.dtype.kind == "f" and (needs_grad(base) or needs_grad(source))
+    tracked = dtypes.has_gradients(target.dtype) and (needs_grad(base) or needs_grad(source))
     parents = (base._node, source._graph_node())
     overwrite(target, source, op)
     if not tracked:

@@ -12,6 +12,7 @@ from wgtensor.layout import round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.pipelines import Pipeline
 from wgtensor.stream.instructions import Expression, Kernel
+from wgtensor.stream.values import stored_type
 
 MAP_LANES = 256
 #: In place of a count of parts: the tensor is bound one window at a time.
@@ -103,9 +104,11 @@ def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
         fault_binding=len(writable) + 1 if signature.reports_faults else 0,
     )
     words = 2 + sum(1 if isinstance(kind, str) else 2 * kind for _, kind in fields)
+    label, source = _label(signature), wgsl.link(header + fused + body)
+    wgsl.dump(label, source)
     return Pipeline(
-        _label(signature),
-        wgsl.link(header + fused + body),
+        label,
+        source,
         (*writable, *[True] * signature.reports_faults),
         round_up(4 * words, caps.uniform_alignment),
         trusted=kernel is None or kernel.source is None,
@@ -160,7 +163,8 @@ def _number_bindings(bindings: list[_Binding], caps: Capabilities) -> list[bool]
     for binding in bindings:
         is_half = binding.dtype is float16
         computed = WGSL_TYPES[binding.dtype]
-        stored, element_bytes = ("f16", 2) if is_half and caps.f16 else (computed, 4)
+        stored = "f16" if is_half and caps.f16 else computed
+        element_bytes = stored_type(binding.dtype, caps).itemsize
         binding.emulates_half = is_half and not caps.f16
         if binding.width == 8:
             binding.stored = binding.computed = "vec4u"

@@ -6,7 +6,7 @@ import struct
 from collections.abc import MutableSequence
 from typing import Any
 
-from wgtensor.dtypes import WGSL_TYPES, float16, float32, scalar_bits
+from wgtensor.dtypes import WGSL_TYPES, float32, scalar_bits
 from wgtensor.layout import Layout, ceil_div, dense
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
@@ -23,8 +23,6 @@ _word = struct.Struct("<I").pack
 _HEADER = bytes(8)
 # Marks values that a stalled instruction still has to read.
 _PINNED = 1 << 30
-# The traffic of a typical step over one element, in bytes.
-_BYTES_PER_ACCESS = 4
 _REUSE_INPUT_BYTES = 32 << 20
 
 
@@ -209,7 +207,7 @@ class Planner:
                     words.append(packed)
                     bound.append(value)
                     draft.parts.append(parts)
-                    draft.traffic += _BYTES_PER_ACCESS * min(size, value.size) >> (value.dtype is float16)
+                    draft.traffic += min(size, value.size) * value.dtype.itemsize
                 line.append(register)
             computed[step.out] = len(lines)
             lines.append(tuple(line))
@@ -219,7 +217,7 @@ class Planner:
             if not value.readers and not value.is_held():
                 continue
             parts = self._parts(value, launch is None)
-            draft.traffic += _BYTES_PER_ACCESS * size >> (value.dtype is float16)
+            draft.traffic += size * value.dtype.itemsize
             old, target = _take_overwritable(overwritable, value)
             if old is not None and self._is_free_to_overwrite(old, value, draft, launch):
                 draft.heirs.append((value, old))
@@ -232,7 +230,7 @@ class Planner:
         result = None
         if launch is not None:
             fused = group.seed or launch.inputs[launch.fuses or ""]
-            draft.traffic -= _BYTES_PER_ACCESS * size >> (fused.dtype is float16)
+            draft.traffic -= size * fused.dtype.itemsize
             result = None if group.seed else computed[fused]
             self._copy_instead_of_overwriting(draft, launch)
         return tuple(lines), tuple(stores), result

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from wgtensor.dtypes import DType, float16
+from wgtensor.dtypes import DType
 from wgtensor.errors import CaptureError, DeviceError, format_bytes
 from wgtensor.runtime.adapters import choose_adapter
 from wgtensor.runtime.capabilities import Capabilities
@@ -129,7 +129,7 @@ class Stream:
 
     def _capacity(self, size: int, dtype: DType) -> int:
         caps = self.caps
-        nbytes = size * (2 if dtype is float16 and caps.f16 else 4)
+        nbytes = size * stored_type(dtype, caps).itemsize
         if nbytes > caps.buffer_bytes:
             raise MemoryError(
                 f"a {dtype} tensor of {size:,} elements needs {format_bytes(nbytes)}; the limit for one "

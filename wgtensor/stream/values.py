@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
-from wgtensor.dtypes import DType, bool_, float16
+from wgtensor.dtypes import ELEMENTS, DType, float16, float32
 from wgtensor.layout import Layout
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.pool import Buffer
@@ -17,11 +18,9 @@ if TYPE_CHECKING:
 next_serial = itertools.count().__next__
 
 
-def stored_type(dtype: DType, caps: Capabilities) -> str:
-    """The NumPy code of an element in a buffer. Without shader-f16, a float16 is held in a float32."""
-    if dtype is float16:
-        return "f2" if caps.f16 else "f4"
-    return "u4" if dtype is bool_ else f"{dtype.kind}4"
+def stored_type(dtype: DType, caps: Capabilities) -> DType:
+    """The type of an element in a buffer. Without shader-f16, a float16 is held in a float32."""
+    return float32 if dtype is float16 and not caps.f16 else ELEMENTS[dtype].stored
 
 
 class Value:
@@ -46,7 +45,7 @@ class Value:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "edition", "error", "half", "replacements", "serial", "value", "version")
+    __slots__ = ("__weakref__", "edition", "error", "half_copy", "replacements", "serial", "value", "version")
 
     def __init__(self, size: int, dtype: DType, capacity: int) -> None:
         self.value = Value(size, dtype, capacity, weakref.ref(self))
@@ -59,18 +58,33 @@ class Storage:
         self.replacements = 0
         #: Why the storage will never have contents.
         self.error: str | None = None
-        #: A parameter's float16 copy, kept by `ops.precision`.
-        self.half: Any = None
+        self.half_copy: HalfCopy | None = None
 
     def successor(self) -> Value:
         old = self.value
         return Value(old.size, old.dtype, old.capacity, old.home)
 
 
+@dataclass(slots=True)
+class HalfCopy:
+    """All of a float32 storage in float16, kept for reuse. It is current while both versions advance together."""
+
+    storage: Storage
+    lag: int = 0
+
+    def is_current(self, master: Storage) -> bool:
+        return master.version - self.storage.version == self.lag
+
+    def mark_current(self, master: Storage) -> None:
+        self.lag = master.version - self.storage.version
+
+
 class View:
     """All that the stream needs of a tensor."""
 
     __slots__ = ("__weakref__", "_layout", "_storage")
+    #: Whether the storage is read so often between writes that it should keep its `HalfCopy`.
+    _keeps_half_copy: ClassVar[bool] = False
 
     def __init__(self, storage: Storage, layout: Layout) -> None:
         self._storage = storage

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wgtensor.dtypes import uint32
+from wgtensor.dtypes import has_gradients, uint32
 from wgtensor.errors import AnomalyError, CaptureError
 from wgtensor.graph.backward import running_node
 from wgtensor.graph.nodes import Variable, locator
@@ -111,7 +111,7 @@ class _Op:
         self.labels.append(label)
         for each in inputs:
             if isinstance(each, Variable):
-                if each.dtype.kind == "f" and each._storage not in self.written:
+                if has_gradients(each.dtype) and each._storage not in self.written:
                     self.inputs.setdefault(each._storage, []).append(with_layout(each, each._layout))  # type: ignore[arg-type]
             elif isinstance(each, bytes | float):
                 self._note_scalar(each)
@@ -129,7 +129,7 @@ class _Op:
             self.worst_scalar = max(self.worst_scalar, _NAN if math.isnan(scalar) else _INFINITE)
 
     def judge(self, result: Any) -> None:
-        made = [each for each in tensors_in(result) if each.dtype.kind == "f" and each._storage in self.written]
+        made = [each for each in tensors_in(result) if has_gradients(each.dtype) and each._storage in self.written]
         worst = max((_worst(each).item() for each in made + self.changed), default=_FINITE)
         if worst <= self.worst_scalar:
             return

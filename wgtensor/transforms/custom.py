@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wgtensor.dtypes import DType
+from wgtensor.dtypes import DType, has_gradients
 from wgtensor.graph.backward import record_several
 from wgtensor.graph.modes import grad_mode, switched
 from wgtensor.graph.nodes import Variable, needs_grad
@@ -95,7 +95,7 @@ class Function:
         positions = [
             position
             for position, each in enumerate(outputs)
-            if isinstance(each, Variable) and each.dtype.kind == "f" and id(results[position]) not in constant
+            if isinstance(each, Variable) and has_gradients(each.dtype) and id(results[position]) not in constant
         ]
         saved, context.saved_tensors, context._constant_outputs = context.saved_tensors, (), ()
         kinds = [(each.shape, each.dtype) if isinstance(each, Variable) else None for each in outputs]

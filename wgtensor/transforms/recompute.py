@@ -69,7 +69,7 @@ class _Region:
             self._versions.setdefault(storage, storage.version)
         for storage in self._existing(outputs):
             # A weight's float16 copy is a cache, which must not be rewound.
-            is_cache = any(each.half is not None and each.half.tensor._storage is storage for each in read)
+            is_cache = any(each.half_copy is not None and each.half_copy.storage is storage for each in read)
             if not is_cache and storage not in self._originals:
                 with unobserved():
                     self._originals[storage] = converted(_whole(storage))

@@ -86,7 +86,9 @@ class UserKernel:
                 fault=self._fault,
             )
         outputs = [compute("astype", "a != 0u", x.dtype, a=x) if x.dtype is dtypes.bool_ else x for x in outputs]
-        record_several(self.name, [x for x in outputs if x.dtype.kind == "f"], inputs, self._refuse_backward, ())
+        record_several(
+            self.name, [x for x in outputs if dtypes.has_gradients(x.dtype)], inputs, self._refuse_backward, ()
+        )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @cached_property
@@ -111,9 +113,9 @@ class UserKernel:
 
     def _scalar(self, name: str, value: Any) -> int | float:
         dtype = self._params[name]
-        if not issubclass(type(value), numbers.Real if dtype.kind == "f" else numbers.Integral):
+        if not issubclass(type(value), numbers.Real if dtypes.is_float(dtype) else numbers.Integral):
             raise TypeError(f"{self.name}: {name} must be a number of type {dtype}, not {type(value).__name__}")
-        if dtype.kind == "f":
+        if dtypes.is_float(dtype):
             return float(value)
         dtypes.scalar_bits(int(value), dtype, f"{self.name}: {name}")
         return Signed(value) if dtype is dtypes.int32 else int(value)

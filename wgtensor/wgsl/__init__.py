@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+import warnings
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,3 +58,17 @@ def link(source: str) -> str:
         known.update(needed)
         parts.extend(library[name] for name in needed)
     return "\n".join(parts) + "\n"
+
+
+def dump(label: str, source: str) -> None:
+    """Writes a finished kernel into the folder that WGTENSOR_DUMP_KERNELS names, if it is set."""
+    if not (folder := os.environ.get("WGTENSOR_DUMP_KERNELS")):
+        return
+    name = re.sub(r"[^\w+]", "_", label, flags=re.ASCII)[:80]
+    path = Path(folder).expanduser() / f"{name}-{zlib.crc32(source.encode()):08x}.wgsl"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source, encoding="utf-8")
+    except OSError as error:
+        # An error here would lose the work that is being planned.
+        warnings.warn(f"WGTENSOR_DUMP_KERNELS: cannot write to {folder}: {error.strerror}", stacklevel=1)

@@ -205,7 +205,7 @@ def _progression(op: str, count: int, start: float, step: float, last: float, dt
     for name, value in (("start", start), ("stride", step if count > 1 else 0.0)):
         high, low = divmod(round(math.ldexp(value, -exponent)) % 2**64, 2**32)
         words |= {f"{name}_low": np.uint32(low), f"{name}_high": np.uint32(high)}
-    function = "float_progression" if dtype.kind == "f" else "int_progression"
+    function = "float_progression" if dtypes.is_float(dtype) else "int_progression"
     code = f"{function}(vec2u(start_low, start_high), vec2u(stride_low, stride_high), u32(i), exponent)"
     ends = {
         "first": filled((), _rounded(start, dtype), dtype, op),
@@ -217,7 +217,7 @@ def _progression(op: str, count: int, start: float, step: float, last: float, dt
 
 
 def _rounded(value: float, dtype: DType) -> Scalar:
-    return value if dtype.kind == "f" else math.floor(value)
+    return value if dtypes.is_float(dtype) else math.floor(value)
 
 
 def arange(
@@ -243,7 +243,7 @@ def arange(
         return filled(shape, 0, dtype)
     if count == 1:
         return filled(shape, first, dtype, "arange")
-    if dtype.kind == "f":
+    if dtypes.is_float(dtype):
         return _progression("arange", count, first, step, first + (count - 1) * step, dtype)
     # NumPy truncates the first two values, and continues from them.
     first, step = int(first), int(first + step) - int(first)

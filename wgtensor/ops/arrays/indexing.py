@@ -182,10 +182,12 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int 
     x, rows, axis = _along(op, x, indices, axis)
     if not isinstance(updates, Variable):
         updates = np.asarray(updates)
-    if updates.size and updates.dtype.kind not in {"b": "b", "f": "biuf"}.get(x.dtype.kind, "biu"):
+    if updates.size and dtypes.kind_of(updates.dtype) not in {"b": "b", "f": "biuf"}.get(
+        dtypes.kind_of(x.dtype), "biu"
+    ):
         raise TypeError(f"{op}: cannot add {updates.dtype} updates to a {x.dtype} tensor")
     table = converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
-    updates = _stored_as(updates, dtypes.float32 if x.dtype.kind == "f" else table.dtype, op)
+    updates = _stored_as(updates, dtypes.float32 if dtypes.is_float(x.dtype) else table.dtype, op)
     if x.ndim == rows.ndim > 1 and updates.shape == rows.shape:
         if any(size != x.shape[each] for each, size in enumerate(rows.shape) if each != axis):
             raise IndexError(f"{op}: indices of shape {rows.shape} do not match {x.shape} outside axis {axis}")

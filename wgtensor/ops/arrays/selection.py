@@ -177,7 +177,7 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
         if count > _CHUNK:
             writes["carried_keys"] = allocate((carried_count,), dtypes.int32)
             writes["carried"] = allocate(
-                (carried_count, width), dtypes.float32 if table.dtype.kind == "f" else table.dtype
+                (carried_count, width), dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype
             )
         stage = kernel(
             "index/add_runs.wgsl",
@@ -248,7 +248,7 @@ def scatter(
     check_writable(table, op)
     shape = picked_shape(table.shape, rows.shape, axes, position)
     values = fitted(values, shape, op)
-    is_tracked = table.dtype.kind == "f" and (needs_grad(table) or needs_grad(values))
+    is_tracked = dtypes.has_gradients(table.dtype) and (needs_grad(table) or needs_grad(values))
     varies = any(layout.broadcast(values._layout, shape, op).strides[position : position + rows.ndim])
     if not is_unique and rows.size > 1 and table.size and (varies or is_tracked):
         rows = _last_occurrences(rows, _split(table._layout, axes, False)[0].size)
@@ -271,11 +271,11 @@ def accumulate(op: str, table: Tensor, rows: Tensor, values: Tensor, axis: int) 
     terms = with_layout(
         values, layout.broadcast(values._layout, picked_shape(table.shape, rows.shape, (axis,), axis), op)
     )
-    if terms.dtype.kind != table.dtype.kind:
-        terms = converted(terms, dtypes.float32 if table.dtype.kind == "f" else table.dtype)
+    if dtypes.kind_of(terms.dtype) != dtypes.kind_of(table.dtype):
+        terms = converted(terms, dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype)
 
     def backward(gradient: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        if values_dtype.kind != "f":
+        if not dtypes.is_float(values_dtype):
             return gradient, None
         return gradient, sum_to_shape(read_rows(gradient, rows, (axis,), axis), values_shape, values_dtype)
 

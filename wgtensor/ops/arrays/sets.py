@@ -59,7 +59,7 @@ def _unique(op: str, x: ArrayLike, axis: int | None = None, equal_nan: bool = Fa
         order = sort_pairs(read_rows(keys[:, column], order), order)[1]
     keys = read_rows(keys, order)
     differs = not_equal(keys[1:], keys[:-1])
-    if x.dtype.kind == "f" and not (equal_nan and x.ndim == 1):
+    if dtypes.is_float(x.dtype) and not (equal_nan and x.ndim == 1):
         differs = differs | isnan(read_rows(slices, order)[1:])
     is_first = concat([filled((min(count, 1),), True, dtypes.bool_), differs.any(axis=1)])
 

@@ -269,7 +269,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """
     (base, exponent), dtype, _ = gather_operands("pow", (x1, x2))
     if not isinstance(exponent, Variable):
-        if dtype.kind != "f" and exponent < 0:
+        if not dtypes.is_float(dtype) and exponent < 0:
             raise ValueError(_NEGATIVE_POWER.format(value=exponent))
         return _CHEAP_POWERS.get(exponent, _POW)(base, exponent)
     out = _POW(base, exponent)
@@ -313,7 +313,7 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with NaNs and infinities replaced. The infinities default to the type's extreme finite values."""
     x = as_tensor(x, "nan_to_num")
-    if x.dtype.kind != "f":
+    if not dtypes.is_float(x.dtype):
         return x.copy()
     largest = float(np.finfo(x.dtype).max)
     return _NAN_TO_NUM(

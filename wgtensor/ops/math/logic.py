@@ -77,8 +77,8 @@ class _Comparison:
 
 def _converts_exactly(operand: Any, dtype: dtypes.DType) -> bool:
     if isinstance(operand, Variable):
-        return operand.dtype is dtype or operand.dtype.kind in "fb"
-    return dtype.kind == "f" or (0 <= operand < 2**32 if dtype is dtypes.uint32 else -(2**31) <= operand < 2**31)
+        return operand.dtype is dtype or dtypes.kind_of(operand.dtype) in "fb"
+    return dtypes.is_float(dtype) or (0 <= operand < 2**32 if dtype is dtypes.uint32 else -(2**31) <= operand < 2**31)
 
 
 def _split(scalar: float) -> tuple[Any, Any]:

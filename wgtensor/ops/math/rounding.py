@@ -49,9 +49,9 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     [0.0, 2.0, -3.0]
     """
     x, decimals = as_tensor(x, "round"), layout.as_integer(decimals, "round", "decimals")
-    if decimals == 0 or (x.dtype.kind != "f" and decimals > 0):
+    if decimals == 0 or (not dtypes.is_float(x.dtype) and decimals > 0):
         return _RINT(x)
-    if x.dtype.kind == "f":
+    if dtypes.is_float(x.dtype):
         formula = _TO_PLACES if decimals > 0 else _TO_MULTIPLE
         return astype(
             formula(astype(x, dtypes.float32, copy=False), 10.0 ** min(abs(decimals), 38)), x.dtype, copy=False

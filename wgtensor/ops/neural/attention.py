@@ -145,7 +145,7 @@ def _four_axes(x: Tensor, outer: Shape) -> Tensor:
 
 def _additive_mask(mask: Tensor, outer: Shape, queries: int, keys: int) -> Tensor:
     """Four axes that broadcast to the scores' own, which may have more elements than any tensor can."""
-    if mask.dtype.kind not in "bf":
+    if dtypes.kind_of(mask.dtype) not in "bf":
         raise TypeError(f"{_NAME}: the mask must be bool or float, not {mask.dtype}")
     shape = (*outer, queries, keys)
     sizes = (1,) * (len(shape) - mask.ndim) + mask.shape

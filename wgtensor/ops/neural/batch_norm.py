@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
-from wgtensor.dtypes import float32
+from wgtensor.dtypes import float32, is_float
 from wgtensor.graph.nodes import Variable, needs_grad, record
 from wgtensor.kernels.core import ArrayLike, as_float, compute, converted, dense, overwrite, with_layout
 from wgtensor.kernels.reducer import reduce
@@ -92,7 +92,7 @@ def _checked(x: Tensor, given: dict[str, Any], training: bool, eps: float) -> li
         if needs_grad(each):
             raise ValueError(f"batch_norm: {key} gets no gradient, so it must not require one")
         if training:
-            if not isinstance(each, Variable) or each.dtype.kind != "f":
+            if not isinstance(each, Variable) or not is_float(each.dtype):
                 raise TypeError(f"batch_norm: training updates {key} in place, so it must be a float tensor")
             check_writable(given[key], "batch_norm")
     tensors = [None if each is None else as_float(each, "batch_norm") for each in given.values()]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32
+from wgtensor.dtypes import DType, float16, float32, is_float
 from wgtensor.graph.nodes import needs_grad, record
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, dense, filled, overwrite, with_layout
 from wgtensor.kernels.reducer import reduce
@@ -102,7 +102,7 @@ def _convolve(
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"{name}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
-    if any(each is not None and each.dtype.kind != "f" for each in (weight, bias)):
+    if any(each is not None and not is_float(each.dtype) for each in (weight, bias)):
         raise TypeError(f"{name}: the weight and the bias must be float32 or float16")
     stride, dilation = per_axis(stride, rank, name, "stride"), per_axis(dilation, rank, name, "dilation")
     pairs = padding_pairs(padding, weight.shape[2:], stride, dilation, name)

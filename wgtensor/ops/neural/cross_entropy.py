@@ -77,7 +77,7 @@ def cross_entropy(
     if weight is not None and weight.shape != (classes,):
         raise ValueError(f"{name}: the weight has shape {weight.shape}, but there are {classes} classes")
     targets = checked_targets(name, targets, classes, ignore_index)
-    is_soft = targets.dtype.kind == "f" and targets.shape == logits.shape
+    is_soft = dtypes.is_float(targets.dtype) and targets.shape == logits.shape
     if logits.ndim > 2:
         logits, targets = permute_dims(logits, order), permute_dims(targets, order) if is_soft else targets
 

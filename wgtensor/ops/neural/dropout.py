@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wgtensor.dtypes import is_float
 from wgtensor.graph.nodes import record
 from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.kernels.generator import BITS, draw, next_key
@@ -29,7 +30,7 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool =
         raise ValueError(f"dropout: p must be from 0 to 1, not {p}")
     if not training or p == 0:
         return x
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise TypeError(f"dropout: needs a float tensor, not {x.dtype}")
     if inplace:
         return applied("dropout", lambda each: dropout(each, p), x, inplace)

@@ -54,7 +54,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     dtype = product_dtype(a, b)
     if dtype is dtypes.bool_:
         return converted(matmul(converted(a, dtypes.int32), converted(b, dtypes.int32)), dtype)
-    if dtype.kind != "f":
+    if not dtypes.is_float(dtype):
         a, b = promoted(a, dtype, "matmul"), promoted(b, dtype, "matmul")
     if b.ndim == 1:
         return _linear("matmul", a, reshape(b, (1, b.size)), None, a.shape[:-1])
@@ -92,7 +92,7 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
         raise ValueError(f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"linear: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
-    if any(each is not None and each.dtype.kind != "f" for each in (weight, bias)):
+    if any(each is not None and not dtypes.is_float(each.dtype) for each in (weight, bias)):
         raise TypeError("linear: the weight and the bias must be float32 or float16")
     return _linear("linear", x, weight, bias, (*x.shape[:-1], weight.shape[0]))
 

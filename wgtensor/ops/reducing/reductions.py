@@ -170,7 +170,7 @@ def _first_extreme(combine: Combine, x: ArrayLike, axis: int | None, keepdims: b
         axes = (layout.normalize_axis(axis, x.ndim, op),)
         index = layout.strided(x.shape, tuple(int(each in axes) for each in range(x.ndim)), 0)
     _refuse_empty(op, x, axes)
-    code = f"select(0x7fffffff, index, {_IS_EXTREME if x.dtype.kind == 'f' else 'x == extreme'})"
+    code = f"select(0x7fffffff, index, {_IS_EXTREME if dtypes.is_float(x.dtype) else 'x == extreme'})"
     places = compute(op, code, int32, x=x, extreme=reduce(x, combine, axes), index=index)
     return _shaped(reduce(places, "min", axes), axes, keepdims)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import layout
-from wgtensor.dtypes import float32, promote
+from wgtensor.dtypes import float32, is_float, promote
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays import sorting
@@ -92,7 +92,7 @@ def _at_fraction(ordered: Tensor, fraction: float) -> Tensor:
 
 
 def _nan_replaced(x: Tensor, value: float) -> Tensor:
-    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+    return where(isnan(x), value, x) if is_float(x.dtype) else x
 
 
 def nansum(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -109,7 +109,7 @@ def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 def _extreme_number(extreme: Callable[..., Tensor], x: Tensor, loser: float, axis: Axes, keepdims: bool) -> Tensor:
     result = extreme(_nan_replaced(x, loser), axis, keepdims=keepdims)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return result
     return where(reductions.all(isnan(x), axis, keepdims=keepdims), math.nan, result)
 

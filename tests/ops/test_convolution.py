@@ -71,8 +71,8 @@ def test_tiles_are_exact(kernels):
 
 
 def test_the_largest_tiles_with_split_sums(monkeypatch):
-    def largest(*problem):
-        return [max(tilings.candidates(*problem), key=lambda each: (each.tiling.rows, -each.k_chunk))]
+    def largest(*problem, **kind):
+        return [max(tilings.candidates(*problem, **kind), key=lambda each: (each.tiling.rows, -each.k_chunk))]
 
     monkeypatch.setattr(window_product, "candidates", largest)
     with gpu_kernels():

@@ -55,7 +55,7 @@ def blocking(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Block
                 return choice
     if not caps.is_cpu:
         # Workgroup memory limits how many groups run at once, so many lanes with few rows each hide latency best.
-        for rows, lane_rows in ((64, 2), (32, 2), (16, 2), (8, 1)):
+        for rows, lane_rows in caps.profile.attention:
             if _tiled_bytes(stage, rows, size) <= caps.workgroup_bytes:
                 return Blocking("tiled", rows, lane_rows=lane_rows)
     return Blocking("serial", 8 if caps.is_cpu else 64)

@@ -71,7 +71,8 @@ def _params(a: _Operand, b: _Operand, n: int, k: int, chunk: int) -> dict[str, P
 
 
 def uses_matrices(caps: Capabilities, dtype: DType, m: int, n: int, k: int) -> bool:
-    return dtype is float16 and caps.matrices is not None and min(m, n) > _MAX_VECTOR_ROWS and k >= 8
+    has_units = caps.matrices is not None and "product_fragments" not in caps.disabled
+    return dtype is float16 and has_units and min(m, n) > _MAX_VECTOR_ROWS and k >= 8
 
 
 @lru_cache(maxsize=4096)
@@ -138,13 +139,15 @@ def _untiled_plan(caps: Capabilities, first: Layout, second: Layout, dtype: DTyp
         return _simple_plan(caps, a, b, n, k)
     if uses_matrices(caps, dtype, m, n, k):
         return None
-    if caps.is_cpu:
-        return _simple_plan(caps, a, b, n, k) if m * n * k * a.batch.size < _CPU_TILED_FROM or n < 4 else None
-    if k >= 64 and m <= _MAX_VECTOR_ROWS and b.k_stride == 1:
+    is_small = (
+        m * n * k * a.batch.size < _CPU_TILED_FROM or n < 4 if caps.is_cpu else min(m, n) <= 2 or m * n <= 256 or k < 4
+    )
+    takes_vectors = k >= 64 and not caps.is_cpu and "product_vector" not in caps.disabled
+    if takes_vectors and m <= _MAX_VECTOR_ROWS and b.k_stride == 1:
         return _vector_plan(caps, a, b, n, k)
-    if k >= 64 and n == 1 and a.k_stride == 1:
+    if takes_vectors and n == 1 and a.k_stride == 1:
         return _vector_plan(caps, b, a, m, k)._replace(is_swapped=True)
-    return _simple_plan(caps, a, b, n, k) if min(m, n) <= 2 or m * n <= 256 or k < 4 else None
+    return _simple_plan(caps, a, b, n, k) if is_small or "product_tiles" in caps.disabled else None
 
 
 def _chosen_plan(caps: Capabilities, a: Tensor, b: Tensor, n: int) -> Plan:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float32
+from wgtensor.dtypes import DType, float16, float32
 from wgtensor.kernels.core import allocate, converted, filled, overwrite, with_layout
 from wgtensor.kernels.product import Plan, sum_splits
 from wgtensor.kernels.tilings import candidates
@@ -89,6 +89,13 @@ class Problem(NamedTuple):
     b_mode: str
 
 
+def load_width(caps: Capabilities, dtype: DType) -> int:
+    """`Problem.width` for a convolution that is large enough for tiles."""
+    if dtype is float16 and caps.matrices is not None and "convolution_fragments" not in caps.disabled:
+        return 8
+    return 1 if "convolution_tiles" in caps.disabled else 4
+
+
 def framed(x: Tensor, shape: Shape, starts: Shape) -> Tensor:
     """A dense tensor of zeros, with `x` in it from the index `starts`."""
     if x.shape == shape:
@@ -144,7 +151,7 @@ def _plan(caps: Capabilities, problem: Problem) -> Plan:
             splits = max(splits, min(2048 * caps.cores // results, k // 32))
         direct = kernel("conv/direct.wgsl", f"{label}_direct", fuses="out", is_short=is_short)
         return Plan(direct, ceil_div(results * splits, 64), params | {"splits": splits}, splits)
-    tiling, chunk = candidates(caps, width == 8, groups, m, n, k)[0]
+    tiling, chunk = candidates(caps, width == 8, groups, m, n, k, is_convolution=True)[0]
     implicit = kernel(
         "conv/implicit.wgsl",
         f"{label}_{tiling.family}_{tiling.rows}x{tiling.columns}",

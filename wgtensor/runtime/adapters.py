@@ -12,6 +12,7 @@ from typing import Any
 from wgtensor.errors import DeviceError
 from wgtensor.runtime import backend, launcher
 from wgtensor.runtime.capabilities import MatrixUnits
+from wgtensor.runtime.profiles import Profile, profile_for
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "Unknown": "unknown", "CPU": "software"}
 # OpenGL lacks what the kernels need, and Dawn's Null backend computes nothing.
@@ -36,6 +37,7 @@ class Adapter:
     runtime: str
     features: frozenset[str] = field(repr=False, compare=False)
     limits: Mapping[str, int] = field(repr=False, compare=False)
+    _profile: Profile = field(repr=False, compare=False)
     _matrices: MatrixUnits | None = field(repr=False, compare=False)
     _memory_bytes: int | None = field(repr=False, compare=False)
     _native: Any = field(repr=False, compare=False)
@@ -63,37 +65,39 @@ def list_adapters(runtime: str) -> tuple[Adapter, ...]:
 def _describe(api: backend.Backend, index: int, native: Any) -> Adapter:
     properties = api.extras.get_adapter_properties(native) if api.name == "dawn" else {}
     heaps = [heap["size"] for heap in properties.get("memory_heaps", ()) if "device-local" in heap["properties"]]
+    kind = _KINDS.get(native.info["adapter_type"], "unknown")
+    profile = profile_for(native.info["device"], kind, native.info.get("vendor_id", 0))
     return Adapter(
         index=index,
         name=native.info["device"],
-        kind=_KINDS.get(native.info["adapter_type"], "unknown"),
+        kind=kind,
         backend=native.info["backend_type"],
         driver=native.info["description"],
         runtime=api.name,
         features=frozenset(native.features),
         limits=dict(native.limits),
-        _matrices=_matrix_units(native, properties.get("subgroup_matrix_configs", ())),
+        _profile=profile,
+        _matrices=_matrix_units(native, profile, properties.get("subgroup_matrix_configs", ())),
         _memory_bytes=max(heaps, default=None),
         _native=native,
     )
 
 
-def _matrix_units(native: Any, configs: Any) -> MatrixUnits | None:
+def _matrix_units(native: Any, profile: Profile, configs: Any) -> MatrixUnits | None:
     if not {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"} <= native.features:
         return None
-    usable = [
-        config
+    offered = {
+        (config["m"], config["n"], config["k"], config["component_type"]): config
         for config in configs
-        if (config["component_type"], config["result_component_type"]) == ("f16", "f32")
-        and config["m"] == config["n"] == config["k"] in (8, 16)
-    ]
-    if not usable:
+        if config["result_component_type"] == "f32"
+    }
+    best = next((offered[fragment] for fragment in profile.fragments if fragment in offered), None)
+    if best is None:
         return None
-    best = max(usable, key=lambda config: config["m"])
     varies = best["min_subgroup_size"] != best["max_subgroup_size"]
     if varies and "subgroup-size-control" not in native.features:
         return None
-    return MatrixUnits(best["m"], best["n"], best["k"], best["min_subgroup_size"], varies)
+    return MatrixUnits(best["m"], best["n"], best["k"], best["min_subgroup_size"], varies, best["component_type"])
 
 
 def _pick(adapters: tuple[Adapter, ...], wanted: int | str | None) -> Adapter:

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+from wgtensor.runtime.profiles import SOFTWARE, UNKNOWN, Profile
+
+#: The tuned kernels that can be switched off. Fragments give way to tiles, and the rest to a portable kernel.
+Family: TypeAlias = Literal[
+    "product_fragments",
+    "product_tiles",
+    "product_vector",
+    "convolution_fragments",
+    "convolution_tiles",
+    "attention_fragments",
+    "attention_tiles",
+]
 
 
 @dataclass(frozen=True)
 class MatrixUnits:
-    """Subgroup matrices that multiply float16 (m × k) by (k × n) into float32."""
+    """Subgroup matrices that multiply (m × k) by (k × n) values of type `operand`, into float32."""
 
     m: int
     n: int
@@ -15,6 +30,7 @@ class MatrixUnits:
     subgroup_size: int
     #: The device has other subgroup sizes too, so a kernel must ask for this one.
     needs_size_attribute: bool = False
+    operand: Literal["f16", "f32"] = "f16"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +58,23 @@ class Capabilities:
     bytes_per_second: float = 1e10
     #: Elementwise kernels smaller than this skip vec4, which compiles faster and has fewer variants.
     vector_threshold: int = 4096
+    profile: Profile = UNKNOWN
+    disabled: frozenset[Family] = frozenset()
+    #: The FLOP/s that candidates of the profile reached on a large problem, in place of its guesses. 0 rules one out.
+    measured: Mapping[Hashable, float] = field(default_factory=dict)
+
+    def changed(self, **changes: Any) -> Capabilities:
+        """A copy with other fields. Another `profile` brings its cores and its limits, unless they are given too."""
+        if profile := changes.get("profile"):
+            implied = {
+                "is_cpu": profile is SOFTWARE,
+                "cores": profile.cores,
+                "max_lanes": min(self.max_lanes, profile.lanes),
+                "max_bindings": min(self.max_bindings, profile.bindings),
+                "measured": {},
+            }
+            changes = implied | changes
+        return replace(self, **changes)
 
     @property
     def part_bytes(self) -> int:

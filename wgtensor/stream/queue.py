@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import struct
 import threading
@@ -112,7 +111,7 @@ class Stream:
         with self.lock:
             self.flush()
             before = self.caps
-            self._caps = self._planner.caps = caps or dataclasses.replace(before, **changes)
+            self._caps = self._planner.caps = caps or before.changed(**changes)
             self._capacities.clear()
             try:
                 yield

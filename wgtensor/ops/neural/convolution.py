@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32, is_float
+from wgtensor.dtypes import DType, float32, is_float
 from wgtensor.graph.nodes import needs_grad, record
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, dense, filled, overwrite, with_layout
 from wgtensor.kernels.reducer import reduce
-from wgtensor.kernels.window_product import Matrices, Problem, Walk, framed, padded_images, window_product
+from wgtensor.kernels.window_product import Matrices, Problem, Walk, framed, load_width, padded_images, window_product
 from wgtensor.kernels.windows import PerAxis, Window, check_rank, per_axis
 from wgtensor.layout import Layout, Shape, ceil_div, round_up
 from wgtensor.ops.precision import operand, product_dtype
@@ -128,7 +128,7 @@ def _load_width(weight_shape: Shape, groups: int, pixels: int, dtype: DType) -> 
     outputs, inputs = weight_shape[0] // groups, weight_shape[1]
     if outputs * inputs < _TILED_FROM_CHANNEL_PAIRS or math.prod(weight_shape) * pixels < _TILED_FROM:
         return 1
-    return 8 if dtype is float16 and stream.caps.matrices is not None else 4
+    return load_width(stream.caps, dtype)
 
 
 def _recorded(

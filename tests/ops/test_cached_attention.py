@@ -1,12 +1,15 @@
 from contextlib import nullcontext
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import wgtensor as wg
 from tests.ops.harness import scattered
+from tests.ops.records.attention import attention
+from tests.ops.records.rotary import reference as rotate
 from tests.support import gpu_kernels, tight_limits
-from wgtensor.kernels.cached_attention import cached_attention
+from wgtensor.ops.neural.cached_attention import cached_attention
 
 
 def reference(q, keys, values):
@@ -49,6 +52,35 @@ def test_a_position_outside_the_cache_raises_and_writes_nothing(position):
     with pytest.raises(IndexError, match=f"position {position} is outside a cache of 5"):
         cached_attention(token, token, token, cache, wg.tensor(position)).numpy()
     assert not cache.numpy().any()
+
+
+@pytest.mark.parametrize("limits", [nullcontext, gpu_kernels])
+@pytest.mark.parametrize(("width", "rotated", "window"), [(256, 256, 9), (16, 8, None)])
+def test_turns_of_any_length_equal_attention_over_the_whole_text(limits, width, rotated, window):
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(2, heads, 24, width)).astype("f4") for heads in (4, 2, 2))
+    cos, sin = random.uniform(-1, 1, (2, 2, 1, 24, rotated // 2)).astype("f4")
+    first, options = np.array([0, 3], "i4"), {"scale": 0.3, "window": window, "softcap": 2.0}
+    turned = (rotate(each.astype("f8"), cos, sin) for each in (q, k))
+    segments = np.arange(24) >= first[:, None]
+    expected = attention(*turned, v, is_causal=True, enable_gqa=True, segments=segments, **options)
+    with limits():
+        cache = wg.full((2, 2, 2, 30, width), np.nan)
+        for start, end in pairwise([0, 7, 8, 9, 22, 23, 24]):
+            *tokens, c, s = (wg.tensor(each[:, :, start:end]) for each in (q, k, v, cos, sin))
+            position = wg.tensor(start) if end == start + 1 else start
+            out = cached_attention(*tokens, cache, position, first=wg.tensor(first), rotation=(c, s), **options)
+            np.testing.assert_allclose(out.numpy(), expected[:, :, start:end], atol=1e-5)
+
+
+def test_each_row_may_have_its_own_position():
+    random = np.random.default_rng(0)
+    (q, k, v), entries = random.normal(size=(3, 2, 2, 1, 4)), random.normal(size=(2, 2, 2, 5, 4))
+    out = cached_attention(*map(wg.tensor, (q, k, v, entries, [4, 1]))).numpy()
+    for row, position in enumerate([4, 1]):
+        entries[:, row, :, position] = k[row, :, 0], v[row, :, 0]
+        expected = reference(q, *entries[..., : position + 1, :])
+        np.testing.assert_allclose(out[row], expected[row], atol=1e-5)
 
 
 def test_bad_arguments():

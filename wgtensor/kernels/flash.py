@@ -83,6 +83,18 @@ def _strides(name: str, x: Tensor) -> dict[str, Param]:
     return {f"{name}_start": place.offset, f"{name}_batch": batch, f"{name}_head": head, f"{name}_step": step}
 
 
+class Scoring(NamedTuple):
+    """How a dot product becomes a score, and which keys a query sees."""
+
+    scale: float
+    causal: bool = False
+    #: With `causal`, the number of keys that a query sees, its own included.
+    window: int | None = None
+    softcap: float | None = None
+    #: The first query's position among the keys.
+    offset: int = 0
+
+
 class Attention:
     """One call's settings. `mask` is added to the scores, and has their shape."""
 

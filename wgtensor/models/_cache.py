@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wgtensor._tensor import Tensor
-from wgtensor.kernels.cached_attention import cached_attention
 from wgtensor.nn import functional as F
+from wgtensor.ops.neural.cached_attention import cached_attention
 
 
 class KeyValueCache(NamedTuple):

@@ -5,23 +5,41 @@ from tests.ops.harness import Call, Record, arrays
 from wgtensor.ops.neural.attention import packed_self_attention, scaled_dot_product_attention
 
 
-def attention(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, enable_gqa=False):
+def attention(
+    q, k, v, attn_mask=None, is_causal=False, scale=None, enable_gqa=False, window=None, softcap=None, segments=None
+):
     if enable_gqa:
         k, v = (np.repeat(each, q.shape[-3] // each.shape[-3], -3) for each in (k, v))
     scores = q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
     if attn_mask is not None:
         scores = np.where(attn_mask, scores, -np.inf) if attn_mask.dtype == bool else scores + attn_mask
-    if is_causal:
+    if segments is not None:
+        is_same = segments[..., :, None] == segments[..., None, :]
+        scores = np.where(is_same[..., None, :, :] if segments.ndim > 1 else is_same, scores, -np.inf)
+    if window:
+        scores = np.where(np.tri(*scores.shape[-2:], -window, dtype=bool), -np.inf, scores)
+    if is_causal or window:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     mass = weights.sum(-1, keepdims=True)
     return weights / np.where(mass == 0, 1, mass) @ v
 
 
-def packed(qkv, num_heads, is_causal=False):
+def packed(qkv, num_heads, **options):
     batch, positions, width = qkv.shape
     q, k, v = qkv.reshape(batch, positions, 3, num_heads, -1).transpose(2, 0, 3, 1, 4)
-    return attention(q, k, v, is_causal=is_causal).transpose(0, 2, 1, 3).reshape(batch, positions, width // 3)
+    return attention(q, k, v, **options).transpose(0, 2, 1, 3).reshape(batch, positions, width // 3)
+
+
+@st.composite
+def options(draw, batch, queries, keys):
+    """Mostly none but `is_causal`, since a cap and segments each take shaders of their own."""
+    chosen = {"is_causal": draw(st.booleans()), "window": draw(st.sampled_from([None, None, 1, 3]))}
+    if queries == keys and draw(st.booleans()):
+        chosen |= {"softcap": 1.5, "segments": np.sort(draw(arrays((*batch, keys), "int32")))}
+    return chosen
 
 
 @st.composite
@@ -35,8 +53,8 @@ def attention_calls(draw):
         draw(arrays((*key_outer, keys, size), low=-2, high=2)),
         draw(arrays((*key_outer, keys, value_size))),
         draw(mask),
-        is_causal=draw(st.booleans()),
         enable_gqa=outer == (2, 4),
+        **draw(options(outer[:-1], queries, keys)),
     )
 
 
@@ -44,7 +62,7 @@ def attention_calls(draw):
 def packed_calls(draw):
     heads, size = draw(st.sampled_from([(2, 8), (1, 8), (2, 5)]))
     shape = (draw(st.integers(1, 2)), draw(st.sampled_from([1, 6, 33])), 3 * heads * size)
-    return Call(draw(arrays(shape, low=-2, high=2)), heads, is_causal=draw(st.booleans()))
+    return Call(draw(arrays(shape, low=-2, high=2)), heads, **draw(options(shape[:1], shape[1], shape[1])))
 
 
 def ones(*shape):
@@ -69,6 +87,11 @@ RECORDS = [
             (Call(ones(4, 2, 8), ones(2, 2, 8), ones(2, 2, 8)), ValueError, "enable_gqa"),
             (Call(ones(2, 8), ones(2, 8), ones(2, 8), ones(3, 3)), ValueError, "the mask: cannot broadcast"),
             (Call(ones(2, 8), ones(2, 8), ones(2, 8), np.ones((2, 2), "i4")), TypeError, "bool or float"),
+            (Call(ones(2, 8), ones(2, 8), ones(2, 8), window=0), ValueError, "window must be a positive integer"),
+            (Call(ones(2, 8), ones(2, 8), ones(2, 8), softcap=0.0), ValueError, "softcap must be a positive"),
+            (Call(ones(2, 8), ones(2, 8), ones(2, 8), segments=ones(2)), TypeError, "segments must be int32"),
+            (Call(ones(2, 8), ones(2, 8), ones(2, 8), segments=[0, 0, 1]), ValueError, "segments must have shape"),
+            (Call(ones(2, 8), ones(3, 8), ones(3, 8), segments=[0, 0, 1]), ValueError, "as many queries as keys"),
         ],
         atol=4e-6,
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
@@ -11,11 +12,13 @@ from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.graph.nodes import needs_grad, record
 from wgtensor.kernels import flash
 from wgtensor.kernels.core import ArrayLike, allocate, as_float, as_tensor, compute, dense, filled, with_layout
+from wgtensor.kernels.flash import Scoring
 from wgtensor.kernels.reducer import reduce
 from wgtensor.layout import Layout, Shape
 from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.keywords import also_named
 from wgtensor.ops.math.logic import where
+from wgtensor.ops.math.trigonometry import tanh
 from wgtensor.ops.neural.dropout import dropout
 from wgtensor.ops.neural.softmax import softmax
 from wgtensor.ops.precision import product_dtype
@@ -39,6 +42,9 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    segments: ArrayLike | None = None,
 ) -> Tensor:
     """`softmax(q @ k.mT * scale + mask) @ v`, for inputs of shape (..., heads, positions, size).
 
@@ -46,32 +52,81 @@ def scaled_dot_product_attention(
     zeros. `scale` defaults to 1 / sqrt(size). With `enable_gqa`, several query heads share each key head.
     Memory is linear in the positions, except with dropout, a mask that needs a gradient, or heads past 256.
 
+    Args:
+        window: A query sees only itself and the `window - 1` positions before it, so this implies `is_causal`.
+        softcap: Each scaled score becomes `softcap * tanh(score / softcap)`, before the mask is added.
+        segments: For examples packed into one row, each position's example number: int32 of shape
+            (batch, positions), never decreasing along a row. No query sees another example's keys.
+
     >>> x = wg.ones((1, 2, 5, 8))
     >>> F.scaled_dot_product_attention(x, x, x, is_causal=True).shape
     (1, 2, 5, 8)
     """
     q, k, v = (as_float(each, _NAME) for each in (q, k, v))
+    scoring = checked_scoring(_NAME, q.shape[-1] if q.ndim else 1, scale, is_causal, window, softcap)
+    return attend(q, k, v, scoring, attn_mask, segments, dropout_p, enable_gqa)
+
+
+def checked_scoring(
+    op: str, size: int, scale: float | None, is_causal: bool, window: int | None, softcap: float | None
+) -> Scoring:
+    if window is not None and (isinstance(window, bool) or not isinstance(window, Integral) or window < 1):
+        raise ValueError(f"{op}: window must be a positive integer or None, not {window!r}")
+    if softcap is not None and not (isinstance(softcap, Real) and 0 < softcap < math.inf):
+        raise ValueError(f"{op}: softcap must be a positive number or None, not {softcap!r}")
+    return Scoring(
+        1 / math.sqrt(max(size, 1)) if scale is None else float(scale),
+        bool(is_causal) or window is not None,
+        None if window is None else min(int(window), 2**31 - 1),
+        None if softcap is None else float(softcap),
+    )
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scoring: Scoring,
+    attn_mask: ArrayLike | None = None,
+    segments: ArrayLike | None = None,
+    dropout_p: float = 0.0,
+    enable_gqa: bool = True,
+) -> Tensor:
+    """`scaled_dot_product_attention` on float tensors, where the queries may start at `scoring.offset`."""
     if not 0.0 <= dropout_p <= 1.0:
         raise ValueError(f"{_NAME}: dropout_p must be between 0 and 1, not {dropout_p}")
     outer, key_heads = _outer_shape(q, k, v, enable_gqa)
     (queries, size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
-    scale = 1 / math.sqrt(max(size, 1)) if scale is None else float(scale)
+    if segments is not None:
+        if scoring.offset + queries != keys:
+            raise ValueError(f"{_NAME}: segments need as many queries as keys, not {queries} and {keys}")
+        segments = _checked_segments(_NAME, segments, outer[:-1], keys)
     dtype = product_dtype(q, k, v)
     mask = None if attn_mask is None else _additive_mask(as_tensor(attn_mask, _NAME), outer, queries, keys)
     q = _four_axes(astype(q, dtype, copy=False), outer)
     k, v = (_four_axes(astype(each, dtype, copy=False), (*outer[:-1], key_heads)[: len(outer)]) for each in (k, v))
 
     padded = layout.round_up(max(size, value_size), 4)
-    if dropout_p or needs_grad(mask) or not (q.size and k.size and v.size and _fits(dtype, padded, max(keys, queries))):
-        out = _from_products(q, k, v, mask, dropout_p, is_causal, scale)
+    fits = q.size and k.size and v.size and _fits(dtype, padded, max(keys, queries))
+    if dropout_p or needs_grad(mask) or not fits or segments is not None or any(scoring[2:]):
+        out = _from_products(q, k, v, mask, segments, dropout_p, scoring)
     else:
         q, k, v = (_widened(each, padded) for each in (q, k, v))
-        out = _flash(q, k, v, mask, flash.Attention(bool(is_causal), scale))
+        out = _flash(q, k, v, mask, flash.Attention(scoring.causal, scoring.scale))
         out = out if padded == value_size else out[..., :value_size]
     return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
 
 
-def packed_self_attention(qkv: ArrayLike, num_heads: int, *, is_causal: bool = False, dropout_p: float = 0.0) -> Tensor:
+def packed_self_attention(
+    qkv: ArrayLike,
+    num_heads: int,
+    *,
+    is_causal: bool = False,
+    dropout_p: float = 0.0,
+    window: int | None = None,
+    softcap: float | None = None,
+    segments: ArrayLike | None = None,
+) -> Tensor:
     """Self-attention straight from one projection: (B, T, 3 * C) of queries, keys and values gives (B, T, C).
 
     It equals splitting `qkv` into heads for `scaled_dot_product_attention`, but its gradient is written whole.
@@ -87,9 +142,13 @@ def packed_self_attention(qkv: ArrayLike, num_heads: int, *, is_causal: bool = F
     batch, positions, width = qkv.shape
     size = width // (3 * num_heads)
     merged = (batch, positions, width // 3)
-    if dropout_p or size % 4 or not qkv.size or not _fits(qkv.dtype, size, positions):
+    scoring = checked_scoring(name, size, None, is_causal, window, softcap)
+    if segments is not None:
+        segments = _checked_segments(name, segments, (batch,), positions)
+    is_plain = segments is None and not any(scoring[2:])
+    if dropout_p or size % 4 or not qkv.size or not _fits(qkv.dtype, size, positions) or not is_plain:
         q, k, v = permute_dims(reshape(qkv, (batch, positions, 3, num_heads, size)), (2, 0, 3, 1, 4))
-        out = scaled_dot_product_attention(q, k, v, None, dropout_p, is_causal)
+        out = attend(q, k, v, scoring, None, segments, dropout_p)
         return reshape(permute_dims(out, (0, 2, 1, 3)), merged)
 
     attention, source = flash.Attention(bool(is_causal), 1 / math.sqrt(size)), dense(qkv)
@@ -157,6 +216,16 @@ def _additive_mask(mask: Tensor, outer: Shape, queries: int, keys: int) -> Tenso
     return _four_axes(reshape(mask, sizes), (*batch, *sizes[-3:-2]))
 
 
+def _checked_segments(op: str, given: ArrayLike, batch: Shape, positions: int) -> Tensor:
+    """Two axes: the batch, or 1 where all of it shares the numbers, and the positions."""
+    segments = as_tensor(given, op)
+    if segments.dtype is not dtypes.int32:
+        raise TypeError(f"{op}: segments must be int32, not {segments.dtype}")
+    if segments.shape not in ((*batch, positions), (1, positions), (positions,)):
+        raise ValueError(f"{op}: segments must have shape {(*batch, positions)}, not {segments.shape}")
+    return reshape(segments, (math.prod(segments.shape[:-1]), positions))
+
+
 def _widened(x: Tensor, size: int) -> Tensor:
     """Zeros at the end of each row change no dot product."""
     return x if x.shape[-1] == size else concat([x, filled((*x.shape[:-1], size - x.shape[-1]), 0, x.dtype)], axis=-1)
@@ -185,20 +254,26 @@ def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flas
 
 
 def _from_products(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, is_causal: bool, scale: float
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, segments: Tensor | None, dropout_p: float, scoring: Scoring
 ) -> Tensor:
     """The definition, which holds every score. It works in float32, where scores cannot overflow."""
     (batch, heads, queries, size), (_, key_heads, keys, value_size) = q.shape, v.shape
     grouped = (batch, key_heads, heads // max(key_heads, 1) * queries)
     with switched(autocast_mode, False):
         rows = reshape(astype(q, float32, copy=False), (*grouped, size))
-        scores = reshape(rows @ astype(k, float32, copy=False).mT, (batch, heads, queries, keys)) * scale
+        scores = reshape(rows @ astype(k, float32, copy=False).mT, (batch, heads, queries, keys)) * scoring.scale
+        if scoring.softcap is not None:
+            scores = tanh(scores / scoring.softcap) * scoring.softcap
         if mask is not None:
             scores = scores + mask
-        if is_causal:
-            places = {"query": layout.dense((queries, 1)), "key": layout.dense((keys,))}
-            scores = where(compute("attention_mask", "key <= query", dtypes.bool_, **places), scores, -math.inf)
-        if mask is None or not keys:
+        if scoring.causal:
+            places = {"query": layout.strided((queries, 1), (1, 0), scoring.offset), "key": layout.dense((keys,))}
+            code, window = "key <= query && query - key < window", scoring.window or scoring.offset + queries
+            scores = where(compute("attention_mask", code, dtypes.bool_, **places, window=window), scores, -math.inf)
+        if segments is not None:
+            is_same = segments[:, None, scoring.offset :, None] == segments[:, None, None, :]
+            scores = where(is_same, scores, -math.inf)
+        if (mask is None and scoring.window is None) or not keys:
             weights = softmax(scores)
         else:
             has_keys = (scores != -math.inf).any(axis=-1, keepdims=True)

@@ -9,6 +9,7 @@ from wgtensor.graph.nodes import needs_grad, record
 from wgtensor.kernels.core import ArrayLike, as_float, compute, with_layout
 from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.layout import Layout, Shape
+from wgtensor.ops.arrays.manipulation import concat
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -17,21 +18,41 @@ _TABLE_GRADIENTS = ("ga * a + gb * b", "gb * a - ga * b")
 
 
 def rotary_embedding(x: ArrayLike, cos: ArrayLike, sin: ArrayLike) -> Tensor:
-    """Rotates each pair `(x[..., t, i], x[..., t, i + D/2])` by an angle, as Llama does.
+    """Rotates each pair `(x[..., t, i], x[..., t, i + R/2])` by an angle, as Llama does.
 
     Args:
         x: Queries or keys, of shape (..., T, D).
-        cos, sin: The cosines and sines of the angles, of shape (T, D/2).
+        cos, sin: The cosines and sines of the angles, of shape (T, R/2). Where R is less than D, the rest of each
+            row passes unchanged. Where tokens have positions of their own, they take as many axes as `x` and
+            broadcast, such as (B, 1, T, R/2). A factor on both, as yarn has, scales the rotated part.
     """
     x, cos, sin = (as_float(each, "rotary_embedding") for each in (x, cos, sin))
     if x.ndim < 2 or x.shape[-1] % 2:
         raise ValueError(f"rotary_embedding: x must have shape (..., T, D) with an even D, not {x.shape}")
-    table = (x.shape[-2], x.shape[-1] // 2)
-    if cos.shape != table or sin.shape != table:
+    check_angles("rotary_embedding", x.shape, cos, sin)
+    rotated = 2 * cos.shape[-1]
+    if rotated < x.shape[-1]:
+        return concat([_whole_rows(x[..., :rotated], cos, sin), x[..., rotated:]], axis=-1)
+    return _whole_rows(x, cos, sin)
+
+
+def check_angles(op: str, shape: Shape, cos: Tensor, sin: Tensor) -> None:
+    # Tables with some leading axes but not all are refused, or a batch could pass for the heads.
+    if not (
+        cos.shape == sin.shape
+        and cos.ndim in (2, len(shape))
+        and cos.shape[-2] == shape[-2]
+        and 2 * cos.shape[-1] <= shape[-1]
+        and all(size in (1, wanted) for size, wanted in zip(cos.shape[:-2], shape, strict=False))
+    ):
         raise ValueError(
-            f"rotary_embedding: for x of shape {x.shape}, cos and sin need shape {table}, not {cos.shape} and "
-            f"{sin.shape}"
+            f"{op}: for x of shape {shape}, cos and sin need shape {(shape[-2], shape[-1] // 2)}, not {cos.shape} "
+            f"and {sin.shape}. They may have fewer columns, or {len(shape)} axes that broadcast"
         )
+
+
+def _whole_rows(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    table = cos.shape
     # Results keep x's order in memory, so that splitting heads before and merging them after copy nothing.
     order = tuple(sorted(range(x.ndim - 1), key=lambda axis: -abs(x._layout.strides[axis])))
 
@@ -39,8 +60,8 @@ def rotary_embedding(x: ArrayLike, cos: ArrayLike, sin: ArrayLike) -> Tensor:
         to_x = _rotate("rotary_embedding_backward", gradient, cos, sin, order, -1.0)
         if x is None:
             return to_x, None, None
-        pairs = {"a": x[..., : table[1]], "b": x[..., table[1] :]}
-        pairs |= {"ga": gradient[..., : table[1]], "gb": gradient[..., table[1] :]}
+        pairs = {"a": x[..., : table[-1]], "b": x[..., table[-1] :]}
+        pairs |= {"ga": gradient[..., : table[-1]], "gb": gradient[..., table[-1] :]}
         terms = (compute("rotary_embedding_backward", code, dtypes.float32, **pairs) for code in _TABLE_GRADIENTS)
         return to_x, *(sum_to_shape(term, table) for term in terms)
 

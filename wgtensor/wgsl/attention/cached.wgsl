@@ -26,15 +26,23 @@ fn inner(a: cache_t, b: cache_t) -> f32 {
     return {{ "dot(a, b)" if vector == 4 else "a * b" }};
 }
 
+fn capped(score: f32) -> f32 {
+    return {{ "params.softcap * float_tanh(score / params.softcap)" if capped else "score" }};
+}
+
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let head = group_index(id);
     let cached_head = head / params.sharing;
     let keys = cached_head * params.capacity * COLUMNS;
     let values = keys + params.values_start;
-    let given = position_get(0u);
+    let given = position_get(head / params.heads * params.position_step);
     let fits = u32(given) < params.capacity;
     let count = select(0u, u32(given), fits);
+    var first = count - min(count, params.window - 1u);
+{% if "first" in dtypes %}
+    first = max(first, u32(max(first_get(head / params.heads), 0)));
+{% endif %}
     if !fits && lane == 0u {
         report_fault(given, params.capacity);
     }
@@ -58,14 +66,14 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     var peak = LOWEST;
     var total = 0.0;
     var sum = cache_t();
-    for (var start = 0u; start < count; start += LANES) {
+    for (var start = first; start < count; start += LANES) {
         workgroupBarrier();
         let key = keys + min(start + lane, count - 1u) * COLUMNS;
         var score = 0.0;
         for (var i = 0u; i < COLUMNS; i++) {
             score += inner(query[i], cache_get(key + i));
         }
-        scores[lane] = score;
+        scores[lane] = capped(score);
         workgroupBarrier();
 
         var highest = peak;
@@ -94,6 +102,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
         for (var i = 0u; i < COLUMNS; i++) {
             new_score += new_score_terms[i];
         }
+        new_score = capped(new_score);
         peak = new_score;
         for (var i = 0u; i < SLICES; i++) {
             peak = max(peak, statistics[i].x);

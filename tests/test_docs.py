@@ -23,12 +23,22 @@ MODULES_WITH_EXAMPLES = [
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+class Finder(doctest.DocTestFinder):
+    def _from_module(self, module, target):
+        """Public names give their public module as their home, so this goes by where their text is."""
+        if inspect.isclass(target):
+            return bool(re.search(rf"class {target.__name__}\b", inspect.getsource(module)))
+        if inspect.isfunction(function := inspect.unwrap(target)):
+            return function.__globals__ is vars(module)
+        return super()._from_module(module, target)
+
+
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_docstring_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"wg": wg, "np": np, "nn": nn, "F": F, "optim": optim}
     module, runner, report = importlib.import_module(name), doctest.DocTestRunner(verbose=False), []
-    tests = doctest.DocTestFinder().find(module, globs=scope)
+    tests = Finder().find(module, globs=scope)
     for test in tests:
         runner.run(test, out=report.append)
     assert not report, "".join(report)

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import wgtensor as wg
-from wgtensor._serialization import TensorFile, atomic_folder
+from wgtensor._serialization import TensorFile
 
 
 @pytest.fixture
@@ -110,14 +110,3 @@ def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
         wg.save({"x": wg.tensor([2.0])}, path)
     assert wg.load(path)["x"].tolist() == [1.0]
     assert list(path.parent.iterdir()) == [path]
-
-
-def test_a_folder_appears_whole_or_not_at_all(tmp_path):
-    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / "run") as folder:
-        (folder / "a").write_text("a")
-        raise KeyboardInterrupt
-    assert not list(tmp_path.iterdir())
-    with atomic_folder(tmp_path / "run") as folder:
-        (folder / "a").write_text("a")
-        assert not (tmp_path / "run").exists()
-    assert (tmp_path / "run" / "a").read_text() == "a"

@@ -282,7 +282,8 @@ def test_limits_are_stated_at_once(make, message):
 def test_submodules_load_on_first_use():
     code = (
         "import sys, wgtensor as wg;"
-        "assert not {'wgtensor.nn', 'wgtensor.models', 'einops'} & set(sys.modules);"
+        "assert not {'wgtensor.nn', 'wgtensor.models'} & set(sys.modules);"
+        "assert not [each for each in sys.meta_path if type(each).__module__.startswith('wgtensor')];"
         "wg.nn.Linear, wg.optim.SGD, wg.testing.gradcheck, wg.random.seed"
     )
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -91,7 +91,8 @@ __all__ += ops.views.__all__
 
 __array_api_version__ = _ARRAY_API_VERSIONS[-1]
 
-_einops.register_when_imported()
+_einops.register()
+_released.publish(__name__)
 _released.register_old_paths()
 
 _SUBMODULES = ("distributed", "export", "models", "nn", "optim", "random", "testing")

@@ -1,10 +1,9 @@
-"""Teaches einops about tensors, whichever of the two is imported first, without importing it."""
+"""Teaches einops about tensors, whichever of the two is imported first."""
 
 from __future__ import annotations
 
-import sys
+from contextlib import suppress
 from functools import cache
-from typing import Any
 
 from wgtensor._tensor import Tensor
 from wgtensor.dtypes import is_float
@@ -37,19 +36,9 @@ def _define_backend(base: type) -> type:
     return Backend
 
 
-def _register() -> bool:
-    base = getattr(sys.modules.get("einops._backends"), "AbstractBackend", None)
-    return base is not None and bool(_define_backend(base))
+def register() -> None:
+    """einops has no way to find a backend later, so where it is installed, it is imported now."""
+    with suppress(ImportError):
+        from einops._backends import AbstractBackend
 
-
-class _ImportWatcher:
-    """Finds no module. It only hears of einops importing its later modules, by when its backends are loaded."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name.startswith("einops."):
-            _register()
-
-
-def register_when_imported() -> None:
-    if not _register():
-        sys.meta_path.insert(0, _ImportWatcher())
+        _define_backend(AbstractBackend)

@@ -64,8 +64,7 @@ def _replacing(path: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
     try:
         yield temporary
-        for each in (*temporary.rglob("*"), temporary):
-            _sync(each)
+        _sync(temporary)
         with suppress(FileNotFoundError):
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
@@ -75,7 +74,6 @@ def _replacing(path: Path) -> Iterator[Path]:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
         with suppress(OSError):
             temporary.unlink()
 
@@ -89,14 +87,6 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
         raise error(f"{path}: cannot be replaced, because it is not a regular file")
     with _replacing(path) as temporary, temporary.open("xb") as file:
         yield file
-
-
-@contextmanager
-def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """A folder that becomes `path`, which must be absent or empty, once the block has finished."""
-    with _replacing(Path(path)) as temporary:
-        temporary.mkdir()
-        yield temporary
 
 
 def from_bfloat16(bits: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Collection
 from types import ModuleType
@@ -78,7 +79,7 @@ def _counterpart(function: Any) -> Callable[..., Any]:
     """The op that has the name of a function in NumPy's main namespace."""
     name = function.__name__
     ours = vars(sys.modules["wgtensor"]).get(name) if getattr(np, name, None) is function else None
-    if ours is None or not ours.__module__.startswith("wgtensor.ops"):
+    if not inspect.isfunction(ours) or not inspect.unwrap(ours).__globals__["__name__"].startswith("wgtensor.ops"):
         raise _unsupported(f"{getattr(function, '__module__', 'numpy')}.{name}")
     return ours
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import copy
+import copyreg
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.nodes import wrap
-from wgtensor.kernels.core import converted, download, upload
+from wgtensor.graph.nodes import Variable, wrap
+from wgtensor.kernels.core import converted, download, upload, with_layout
 from wgtensor.stream import Storage
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class _Contents:
@@ -32,28 +33,30 @@ class _Contents:
         return cls._live.setdefault(storage.serial, cls(storage))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore_contents, (_FORMAT_VERSION, download(self._whole))
+        return type(self._whole), (download(self._whole),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return converted(self._whole)
 
 
 def restore_contents(version: int, array: np.ndarray) -> Tensor:
-    """Pickles name this function and `restore`, so both must stay where they are."""
-    if version != _FORMAT_VERSION:
-        raise ValueError(f"pickle: this tensor has format version {version}; upgrade wgtensor to read it")
+    """Pickles of version 1 call this and `restore`."""
     return upload(dtypes.host_array(array, None, "pickle"))
 
 
-def restore(cls: type, source: Tensor, place: tuple[Any, ...], requires_grad: bool, is_view: bool) -> Tensor:
-    out = wrap(source._storage, layout.strided(*place), cls)
+def restore(cls: type[Tensor], *parts: Any) -> Tensor:
+    out = object.__new__(cls)
+    _fill(out, *parts)
+    return out
+
+
+def _fill(x: Tensor, source: Tensor, place: tuple[Any, ...], requires_grad: bool, is_view: bool) -> None:
+    Variable._concrete.__init__(x, with_layout(source, layout.strided(*place)), requires_grad and not is_view)
     if is_view:
-        out._base = source
-        return out
-    return out.requires_grad_(requires_grad)
+        x._base = source
 
 
-def reduce_tensor(x: Tensor) -> tuple[Any, ...]:
+def _parts(x: Tensor) -> tuple[Any, ...]:
     base, place = x._base, x._layout
     is_view = base is not None and base.requires_grad and base.is_leaf
     source: object = base
@@ -61,14 +64,30 @@ def reduce_tensor(x: Tensor) -> tuple[Any, ...]:
         # A part of a storage travels alone, so that a row does not bring the whole table.
         own = x if place.size == x._storage.value.size and not place.is_broadcast else converted(x)
         source, place = _Contents.of(own._storage), own._layout
-    arguments = (type(x), source, (place.shape, place.strides, place.offset), x.requires_grad, is_view)
-    return restore, arguments, getattr(x, "__dict__", None) or None
+    return source, (place.shape, place.strides, place.offset), x.requires_grad, is_view
+
+
+def reduce_tensor(x: Tensor) -> tuple[Any, ...]:
+    """Names nothing but the tensor's class, so that the pickle outlives any move of this file."""
+    state = _FORMAT_VERSION, _parts(x), getattr(x, "__dict__", None)
+    return copyreg.__newobj__, (type(x),), state  # type: ignore[attr-defined]
+
+
+def set_state(x: Tensor, state: tuple[Any, ...] | dict[str, Any]) -> None:
+    """The state of version 1 is only the attributes."""
+    attributes = state
+    if isinstance(state, tuple):
+        if state[0] != _FORMAT_VERSION:
+            raise ValueError(f"pickle: this tensor has format version {state[0]}; upgrade wgtensor to read it")
+        _, parts, attributes = state
+        _fill(x, *parts)
+    if attributes:
+        vars(x).update(attributes)
 
 
 def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
-    _, arguments, attributes = reduce_tensor(x)
-    out = memo[id(x)] = restore(*copy.deepcopy(arguments, memo))
-    if attributes:
+    out = memo[id(x)] = restore(type(x), *copy.deepcopy(_parts(x), memo))
+    if attributes := getattr(x, "__dict__", None):
         vars(out).update(copy.deepcopy(attributes, memo))
     if (gradient := x.grad) is not None:
         out.grad = converted(gradient)

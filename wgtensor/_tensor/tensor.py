@@ -377,6 +377,7 @@ class Tensor(Variable):
     __format__ = printing.to_format
 
     __reduce__ = pickling.reduce_tensor
+    __setstate__ = pickling.set_state
     __copy__ = pickling.shallow_copy
     __deepcopy__ = pickling.deep_copy
 

@@ -4,10 +4,12 @@ import sys
 import types
 from typing import Any
 
+from wgtensor._released import publish
 from wgtensor.export._export import export
 from wgtensor.export._recording import ExportError
 
 __all__ = ["ExportError", "export"]
+publish(__name__)
 
 
 class _CallableModule(types.ModuleType):

@@ -1,5 +1,6 @@
 """GPT-2 and Llama language models, their files, generation and LoRA."""
 
+from wgtensor._released import publish
 from wgtensor.models._base import LanguageModel
 from wgtensor.models._gpt2 import GPT2, GPT2Config
 from wgtensor.models._llama import Llama, LlamaConfig
@@ -18,3 +19,4 @@ __all__ = [
     "from_pretrained",
     "merge_lora",
 ]
+publish(__name__)

@@ -1,5 +1,6 @@
 """Modules, layers and losses, with PyTorch's names and semantics."""
 
+from wgtensor._released import publish
 from wgtensor.nn import functional, init, utils
 from wgtensor.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from wgtensor.nn.attention import MultiheadAttention, RotaryEmbedding
@@ -73,3 +74,4 @@ __all__ = [
     "init",
     "utils",
 ]
+publish(__name__)

@@ -1,5 +1,6 @@
 """The functions behind the layers and losses, for use without a module."""
 
+from wgtensor._released import publish
 from wgtensor.ops.math.exponentials import sigmoid
 from wgtensor.ops.math.trigonometry import tanh
 from wgtensor.ops.neural.activations import elu, gelu, leaky_relu, relu, silu, softplus
@@ -75,3 +76,4 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+publish(__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -115,3 +116,6 @@ def profile() -> Iterator[Profile]:
         yield report
         stream.synchronize()
     report._spans = spans
+    if untimed := sum(not span.is_timed for span in spans):
+        message = f"profile: the driver gave no times for {untimed} of {len(spans)} dispatches, which count as 0"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -30,7 +30,7 @@ def prefer_the_second_tiling(monkeypatch):
     default, *others = candidates(stream.caps, False, 1, 48, 48, 48)
     if not any(each.tiling != default.tiling and each.tiling.depth == default.tiling.depth for each in others):
         pytest.skip("no second tiling fits in this much workgroup memory")
-    monkeypatch.setattr(tuning, "_seconds", lambda run, choice: 2.0 if choice == default else 1.0)
+    monkeypatch.setattr(tuning, "seconds_of", lambda works: [2.0, 1.0])
     return default
 
 

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -126,27 +127,36 @@ def _search(rivals: list[Choice], run: Runner) -> Choice:
     rivals = [rival for rival in rivals if (run(rival) == expected).all().item()]
     if len(rivals) < 2:
         return default
-    started = time.perf_counter()
-    while time.perf_counter() - started < _WARM_UP_SECONDS:
-        _seconds(run, default)
-    times = {rival: statistics.median(_seconds(run, rival) for _ in range(_RUNS)) for rival in rivals}
+    times = dict(zip(rivals, seconds_of([partial(run, rival) for rival in rivals]), strict=True))
     best = min(times, key=times.__getitem__)
     return best if times[best] < _MIN_GAIN * times[default] else default
 
 
-def _seconds(run: Runner, choice: Choice) -> float:
-    def run_to_end() -> None:
-        result = run(choice)
-        stream.synchronize()
-        del result
-
-    if "timestamp-query" in stream.device.native.features:
-        with timed(stream.device, stream.lock) as spans:
-            run_to_end()
-        return sum(span.seconds for span in spans)
+def seconds_of(works: Sequence[Callable[[], object]]) -> list[float]:
+    """The time of the device work that each function queues. The host's clock stands in for missing timestamps."""
     started = time.perf_counter()
-    run_to_end()
+    while time.perf_counter() - started < _WARM_UP_SECONDS:
+        _by_host(works[0])
+    clock = _by_device if "timestamp-query" in stream.device.native.features else _by_host
+    # Taking turns spreads a change of the GPU's clock rate over all of them.
+    rounds = [[clock(work) for work in works] for _ in range(_RUNS)]
+    if not all(map(all, rounds)):
+        rounds = [[_by_host(work) for work in works] for _ in range(_RUNS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def _by_host(work: Callable[[], object]) -> float:
+    started, result = time.perf_counter(), work()
+    stream.synchronize()
+    del result
     return time.perf_counter() - started
+
+
+def _by_device(work: Callable[[], object]) -> float:
+    """0 if a timestamp is missing."""
+    with timed(stream.device, stream.lock) as spans:
+        _by_host(work)
+    return sum(span.seconds for span in spans) if all(span.is_timed for span in spans) else 0.0
 
 
 def noise_like(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from wgtensor.errors import DeviceError
-from wgtensor.runtime import backend, launcher
+from wgtensor.runtime import backend, launcher, systems
 from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.runtime.profiles import Profile, profile_for
 
@@ -40,6 +40,8 @@ class Adapter:
     _profile: Profile = field(repr=False, compare=False)
     _matrices: MatrixUnits | None = field(repr=False, compare=False)
     _memory_bytes: int | None = field(repr=False, compare=False)
+    #: The vendor's number and the device's.
+    _pci_ids: tuple[int, int] = field(repr=False, compare=False)
     _native: Any = field(repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -79,6 +81,7 @@ def _describe(api: backend.Backend, index: int, native: Any) -> Adapter:
         _profile=profile,
         _matrices=_matrix_units(native, profile, properties.get("subgroup_matrix_configs", ())),
         _memory_bytes=max(heaps, default=None),
+        _pci_ids=(native.info.get("vendor_id", 0), native.info.get("device_id", 0)),
         _native=native,
     )
 
@@ -102,7 +105,7 @@ def _matrix_units(native: Any, profile: Profile, configs: Any) -> MatrixUnits | 
 
 def _pick(adapters: tuple[Adapter, ...], wanted: int | str | None) -> Adapter:
     if not adapters:
-        raise DeviceError(_NO_ADAPTER)
+        raise DeviceError(_NO_ADAPTER + (f". {systems.WSL_ADVICE}" if systems.is_wsl() else ""))
     if wanted is None:
         # The ranks of an MPI job on one host take the best adapters in turn.
         best = [each for each in adapters if (each.kind, each.backend) == (adapters[0].kind, adapters[0].backend)]
@@ -113,6 +116,15 @@ def _pick(adapters: tuple[Adapter, ...], wanted: int | str | None) -> Adapter:
             return adapter
     choices = "; ".join(f"{adapter.index}: {adapter}" for adapter in adapters)
     raise DeviceError(f"no adapter matches {wanted!r}. The adapters are {choices}")
+
+
+def advice(adapter: Adapter) -> str | None:
+    """What this system lacks for wgtensor to run at full speed, and how to get it."""
+    if adapter.kind == "software" and systems.is_wsl():
+        return systems.WSL_ADVICE
+    if (adapter.backend, adapter.runtime) == ("D3D12", "wgpu") and systems.find_dxc() is None:
+        return systems.FXC_ADVICE
+    return None
 
 
 def choose_runtime(wanted: int | str | None = None) -> tuple[str, str]:

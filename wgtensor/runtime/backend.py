@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from wgtensor.errors import DeviceError, missing_extra
+from wgtensor.runtime.systems import wgpu_instance_extras
 
 _DAWN_INSTANCE_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
 AFTER_FORK = 'the device cannot be used after fork(); start processes with the "spawn" method'
@@ -86,12 +87,13 @@ def keep_after_fork(owner: object) -> None:
 
 def _load_wgpu() -> Backend:
     import wgpu
-    from wgpu.backends.wgpu_native import _api, _helpers, extras
+    from wgpu.backends.wgpu_native import _api, _helpers, _mappings, extras
 
+    settings, _kept = wgpu_instance_extras(_api.ffi, _api.lib, _mappings.native_flags)
     with quiet_stderr():
-        # This leaves out OpenGL, the silent fallback. It fails if the program already uses wgpu itself.
+        # This fails if the program already uses wgpu itself.
         with suppress(RuntimeError):
-            extras.set_instance_extras(backends=["Primary"])
+            _helpers.get_wgpu_instance(extras=settings)
         return Backend(
             "wgpu", wgpu, extras, _api.ffi, _api.lib, _api.libf, _helpers.get_wgpu_instance(), _api.error_handler
         )

@@ -51,7 +51,7 @@ class Capabilities:
     matrices: MatrixUnits | None = None
     #: Barriers are slow on a software adapter, so kernels have variants without them.
     is_cpu: bool = False
-    #: Multiprocessors to keep busy. WebGPU does not report it, so this is a guess from the adapter's name.
+    #: Multiprocessors to keep busy. WebGPU does not report it, so it is the driver's count, or else a guess.
     cores: int = 32
     #: Pessimistic rates that only decide where to cut work into submissions.
     flops_per_second: float = 1e11

@@ -83,6 +83,9 @@ class Commands:
         """Submits (source, offset, target, offset, size) copies. Call `drain` first."""
         lib = self._device.api.lib
         encoder = self._new_encoder()
+        if self._device.tally is not None:
+            # Otherwise a readback that never ran could pass with the count that the one before it left.
+            self._encode_pass(encoder, self._device.api.ffi.NULL, [], 0)
         for source, source_offset, target, target_offset, size in copies:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder, source.handle, source_offset, target.handle, target_offset, size
@@ -178,6 +181,8 @@ class Commands:
             set_bind_group(compute, 0, group, 1, dynamic_offset)
             dispatch_groups(compute, dispatch.groups, 1, 1)
             offset += pipeline.params_bytes
+        if self._device.tally is not None:
+            self._device.tally.encode(compute)
         self._device.api.checked.wgpuComputePassEncoderEnd(compute)
         lib.wgpuComputePassEncoderRelease(compute)
         return offset

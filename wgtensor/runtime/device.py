@@ -16,6 +16,7 @@ from wgtensor.runtime.commands import PARAMS_BYTES, Commands
 from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.pipelines import Pipelines
 from wgtensor.runtime.pool import Buffer, Pool
+from wgtensor.runtime.tally import Tally
 from wgtensor.runtime.transfers import FAULT_BYTES, Transfers
 
 _FEATURES = {
@@ -101,6 +102,7 @@ class Device:
         self.default_budget = hardware.default_budget(adapter)
         self.pool = Pool(self._create_storage, self._destroy, self.default_budget)
         self.pipelines = Pipelines(self)
+        self.tally = Tally(self) if adapter.backend == "Metal" else None
         self.commands = Commands(self)
         self.transfers = Transfers(self)
 

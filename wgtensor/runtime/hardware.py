@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from wgtensor.runtime import vulkan
 from wgtensor.runtime.adapters import Adapter
 from wgtensor.runtime.capabilities import Capabilities
-from wgtensor.runtime.profiles import UNKNOWN, cores_of
+from wgtensor.runtime.profiles import APPLE, UNKNOWN, cores_of
 
 # Byte offsets in a shader have 32 bits, and some drivers treat them as signed.
 _LARGEST_BINDING = 2**31 - 256
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Windows lends a GPU half of the memory. macOS lends two thirds up to this size, and three quarters above it.
+_SMALL_MAC_BYTES = 32 << 30
 
 
 def capabilities(adapter: Adapter, native: Any) -> Capabilities:
     limits, features = native.limits, native.features
     is_cpu, profile = adapter.kind == "software", adapter._profile
     slowest = profile if is_cpu or adapter.kind == "discrete" else UNKNOWN
+    # Metal's limits on lanes and bindings hold for the AMD and Intel GPUs of older Macs too.
+    bounds = APPLE if adapter.backend == "Metal" else profile
+    cores = os.cpu_count() if is_cpu else _driver_facts(adapter).cores
     return Capabilities(
-        max_bindings=min(limits["max-storage-buffers-per-shader-stage"], profile.bindings),
+        max_bindings=min(limits["max-storage-buffers-per-shader-stage"], bounds.bindings),
         binding_bytes=min(limits["max-storage-buffer-binding-size"], _LARGEST_BINDING),
         buffer_bytes=limits["max-buffer-size"] // 256 * 256,
         max_lanes=min(
-            limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"], profile.lanes
+            limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"], bounds.lanes
         ),
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
         max_groups=min(limits["max-compute-workgroups-per-dimension"], 2**31 - 1),
@@ -34,21 +44,34 @@ def capabilities(adapter: Adapter, native: Any) -> Capabilities:
         enables_subgroups=adapter.runtime == "dawn",
         matrices=adapter._matrices if "chromium-experimental-subgroup-matrix" in features else None,
         is_cpu=is_cpu,
-        cores=(os.cpu_count() or 1) if is_cpu else cores_of(profile, adapter.name, adapter.kind),
+        cores=cores or cores_of(profile, adapter.name, adapter.kind),
         flops_per_second=slowest.flops_per_second,
         bytes_per_second=slowest.bytes_per_second,
         profile=profile,
     )
 
 
+def _driver_facts(adapter: Adapter) -> vulkan.Facts:
+    if adapter.kind == "software" or adapter.backend == "Metal":
+        return vulkan.Facts()
+    return vulkan.facts(*adapter._pci_ids)
+
+
 def default_budget(adapter: Adapter) -> int | None:
-    """Adapters that use the host's memory crash when it runs out, so they must be refused first."""
+    """The most that tensors may hold. None leaves it to the driver, whose refusal becomes a MemoryError."""
+    own = adapter._memory_bytes or _driver_facts(adapter).memory_bytes
     if adapter.kind == "discrete":
-        return adapter._memory_bytes
-    sizes = []
-    with suppress(AttributeError, OSError, ValueError):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        return own
+    # The others use the host's memory, and crash when it runs out, so they must be refused first.
+    installed = available = psutil.virtual_memory().total
+    if adapter.kind == "integrated" and own is not None and own > installed:
+        # The firmware has set this much aside for the GPU, and the system does not count it.
+        return own
+    for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            sizes.append(int(Path(limit).read_text()))
-    return min(sizes) * 3 // 4 if sizes else None
+            available = min(available, int(Path(limit).read_bytes()))
+    if adapter.kind != "software" and sys.platform == "win32":
+        return available // 2
+    if adapter.backend == "Metal" and installed <= _SMALL_MAC_BYTES:
+        return available * 2 // 3
+    return available * 3 // 4

@@ -26,6 +26,7 @@ class Span(NamedTuple):
     flops: float
     traffic: float
     groups: int
+    is_timed: bool
 
 
 @contextmanager
@@ -67,7 +68,23 @@ class Timer:
 
     def results(self) -> list[Span]:
         """Call it with the device idle."""
-        device, native = self._device, self._device.native
+        device = self._device
+        nanoseconds = device.api.lib.wgpuQueueGetTimestampPeriod(device.queue) if device.api.name == "wgpu" else 1
+        ticks = self._ticks()
+        # Metal may leave timestamps at zero. Such a dispatch takes no time, where the one before it ended.
+        is_missing = np.repeat((ticks.reshape(-1, 2) <= 0).any(axis=1), 2)
+        origin = ticks[~is_missing][:1].sum()
+        ticks = np.where(is_missing, np.maximum.accumulate(np.where(is_missing, origin, ticks)), ticks)
+        seconds = ((ticks - origin) * (nanoseconds * 1e-9)).tolist()
+        return [
+            Span(each.pipeline.label, start, max(end - start, 0.0), each.flops, each.traffic, each.groups, not missing)
+            for each, start, end, missing in zip(
+                self._dispatches, seconds[::2], seconds[1::2], is_missing[::2], strict=True
+            )
+        ]
+
+    def _ticks(self) -> np.ndarray:
+        native = self._device.native
         ticks = np.empty(2 * len(self._dispatches), np.int64)
         for number, query_set in enumerate(self._query_sets):
             piece = ticks[number * _QUERIES_PER_SET :][:_QUERIES_PER_SET]
@@ -76,9 +93,4 @@ class Timer:
             encoder.resolve_query_set(query_set, 0, len(piece), resolved, 0)
             native.queue.submit([encoder.finish()])
             piece[:] = np.frombuffer(native.queue.read_buffer(resolved), np.int64)
-        nanoseconds = device.api.lib.wgpuQueueGetTimestampPeriod(device.queue) if device.api.name == "wgpu" else 1
-        seconds = ((ticks - ticks[:1]) * (nanoseconds * 1e-9)).tolist()
-        return [
-            Span(each.pipeline.label, start, max(end - start, 0.0), each.flops, each.traffic, each.groups)
-            for each, start, end in zip(self._dispatches, seconds[::2], seconds[1::2], strict=True)
-        ]
+        return ticks

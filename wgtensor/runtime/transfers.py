@@ -15,6 +15,7 @@ import numpy as np
 from wgtensor.layout import ceil_div, next_power_of_two, round_up
 from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.pool import Buffer
+from wgtensor.runtime.tally import TALLY_BYTES
 
 if TYPE_CHECKING:
     from wgtensor.runtime.device import Device, Signal
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 16 << 20
 CHUNKS_IN_FLIGHT = 3
 FAULT_BYTES = 16
+_TRAILER_BYTES = TALLY_BYTES + FAULT_BYTES
 _DIRECT_WRITE_BYTES = 1 << 20
 _MAX_STAGED_BYTES = 64 << 20
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -104,7 +106,10 @@ class Gather:
                 # Clearing in the same submission makes each fault surface exactly once.
                 copies.append((device.fault, 0, staging, staging.size - FAULT_BYTES, FAULT_BYTES))
                 copies.append((device.no_fault, 0, device.fault, 0, FAULT_BYTES))
+            if device.tally is not None:
+                copies.append((device.tally.buffer, 0, staging, staging.size - _TRAILER_BYTES, TALLY_BYTES))
             device.commands.copy(copies)
+            self._tally = 0 if device.tally is None else device.tally.expected
             self._mapped = device.map(staging, write=False)
 
     def finish(self, target: np.ndarray) -> bytes:
@@ -113,6 +118,8 @@ class Gather:
         device.wait(self._mapped)
         with DeferredInterrupt():
             mapped = device.mapped_bytes(self._staging, write=False)
+            if device.tally is not None:
+                device.tally.verify(mapped[-_TRAILER_BYTES:][:TALLY_BYTES].tobytes(), self._tally)
             _copy_bytes(target, mapped[: self._size])
             fault = mapped[-FAULT_BYTES:].tobytes() if self._with_fault else bytes(FAULT_BYTES)
             device.api.lib.wgpuBufferUnmap(self._staging.handle)
@@ -177,7 +184,7 @@ class Transfers:
         return [download.finish(piece) for download, piece in running][-1]
 
     def read_staging(self, size: int) -> Buffer:
-        capacity = max(next_power_of_two(size), 4096) + FAULT_BYTES
+        capacity = max(next_power_of_two(size), 4096) + _TRAILER_BYTES
         idle = self.idle_read_staging[capacity]
         return idle.pop() if idle else self.device.create_staging(capacity, write=False)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from wgtensor.dtypes import DType
 from wgtensor.errors import CaptureError, DeviceError, format_bytes
-from wgtensor.runtime.adapters import choose_adapter
+from wgtensor.runtime.adapters import advice, choose_adapter
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.device import Device
 from wgtensor.runtime.interrupts import DeferredInterrupt
@@ -80,6 +80,7 @@ class Stream:
                 return self._device
             if adapter.kind == "software" and wanted is None and not os.environ.get("WGTENSOR_DEVICE"):
                 message = f"running on the software adapter {adapter.name}, which is far slower than a GPU"
+                message += f". {remedy}" if (remedy := advice(adapter)) else ""
                 warnings.warn_explicit(message, SoftwareAdapterWarning, "wgtensor", 0)
             with DeferredInterrupt():
                 device = Device(adapter)

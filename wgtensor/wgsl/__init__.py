@@ -12,6 +12,8 @@ from typing import Any
 
 import jinja2
 
+from wgtensor.wgsl.aliases import spelled_out
+
 _FOLDER = Path(__file__).parent
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_FOLDER),
@@ -49,7 +51,7 @@ def _library() -> dict[str, str]:
 
 
 def link(source: str) -> str:
-    """`source`, followed by the library declarations that it needs and does not make itself."""
+    """`source`, followed by the library declarations that it needs and does not make itself, free of aliases."""
     library = _library()
     known = set(_DECLARATION.findall(source))
     parts = [source]
@@ -57,7 +59,7 @@ def link(source: str) -> str:
         needed = sorted((names_in(part) & library.keys()) - known)
         known.update(needed)
         parts.extend(library[name] for name in needed)
-    return "\n".join(parts) + "\n"
+    return spelled_out("\n".join(parts) + "\n")
 
 
 def dump(label: str, source: str) -> None:

@@ -18,8 +18,9 @@ fn quiet_nan() -> f32 {
     return bitcast<f32>(0x7fc00000u | params.zero);
 }
 
+// The mask is hidden too. Metal's compiler knows this pattern, and takes the result of any arithmetic to be finite.
 fn magnitude_bits(x: f32) -> u32 {
-    return bitcast<u32>(x) & 0x7fffffffu;
+    return bitcast<u32>(x) & (0x7fffffffu ^ params.zero);
 }
 
 fn is_nan(x: f32) -> bool {

@@ -1,0 +1,123 @@
+"""Training steps at real widths, planned under each platform's limits. No driver is used."""
+
+import re
+
+import numpy as np
+import pytest
+
+import wgtensor as wg
+import wgtensor.nn.functional as F
+from tests.runtime.platforms import PLATFORMS, planning_for
+from wgtensor import models, nn, optim
+from wgtensor.stream import stream
+
+GPT2 = {"model_type": "gpt2", "n_layer": 1, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
+LLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 1,
+    "hidden_size": 3072,
+    "intermediate_size": 8192,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "tie_word_embeddings": True,
+}
+# Windows resets a GPU that is busy for longer.
+WATCHDOG_SECONDS = 2
+# What Metal has for buffers, and the lanes that it grants a kernel however many registers that uses.
+METAL_SLOTS, METAL_LANES = 31, 384
+
+
+@pytest.fixture(autouse=True)
+def poisoned_buffers():
+    """Replaces the fixture that opens the device."""
+
+
+def language_model(settings):
+    model, ids = models.from_config(settings), wg.tensor(np.zeros((2, 512), np.int32))
+    return model, lambda: model.loss(ids, ids)
+
+
+def image_model():
+    """ResNet-18's stem, its first block that changes size, and its head."""
+
+    def normed(*sizes):
+        return nn.Conv2d(*sizes, bias=False), nn.BatchNorm2d(sizes[1])
+
+    stem = nn.Sequential(*normed(3, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    block = nn.Sequential(*normed(64, 128, 3, 2, 1), nn.ReLU(), *normed(128, 128, 3, 1, 1))
+    shortcut, head = nn.Sequential(*normed(64, 128, 1, 2)), nn.Linear(128, 1000)
+
+    def loss():
+        x = stem(wg.zeros((32, 3, 224, 224)))
+        return F.cross_entropy(head(F.relu(block(x) + shortcut(x)).mean((2, 3))), wg.zeros(32, dtype=wg.int32))
+
+    return nn.ModuleList([stem, block, shortcut, head]), loss
+
+
+MODELS = {"gpt2": lambda: language_model(GPT2), "llama": lambda: language_model(LLAMA), "resnet": image_model}
+
+
+def plan_step(model, loss_of, is_mixed):
+    optimizer, scaler = optim.AdamW(model.parameters()), optim.GradScaler(enabled=is_mixed)
+    with wg.autocast(enabled=is_mixed):
+        loss = loss_of()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    scaler.step(optimizer)
+    stream.flush()
+
+
+def number(text, source):
+    constants = dict(re.findall(r"^const (\w+)(?:: \w+)? = ([^;]+);", source, re.MULTILINE))
+    text = re.sub(r"[A-Z]\w*", lambda name: str(number(constants[name[0]], source)), text)
+    return eval(text.replace("u", "").replace("/", "//"))
+
+
+def type_bytes(name, source):
+    if array := re.fullmatch(r"array<(.+), ([^,>]+)>", name):
+        return type_bytes(array[1], source) * number(array[2], source)
+    vector = re.match(r"vec(\d)", name)
+    assert vector or re.fullmatch(r"(atomic<)?[fiu](32|16)>?", name), name
+    return (int(vector[1]) if vector else 1) * (2 if "f16" in name or name.endswith("h") else 4)
+
+
+def check_kernel(pipeline, adapter):
+    source, limits = pipeline.source, adapter.limits
+    lanes = number(re.search(r"@workgroup_size\(([^)]+)\)", source)[1], source)
+    shared = sum(type_bytes(each, source) for each in re.findall(r"var<workgroup> \w+: ([^;]+);", source))
+    assert shared <= limits["max-compute-workgroup-storage-size"], pipeline.label
+    assert lanes <= (METAL_LANES if adapter.backend == "Metal" else 1024), pipeline.label
+    # On Metal the parameters take a slot, and so does wgpu's own list of the buffers' sizes.
+    slots = METAL_SLOTS - 2 if adapter.backend == "Metal" else limits["max-storage-buffers-per-shader-stage"]
+    assert len(pipeline.writable) <= slots, pipeline.label
+    assert adapter.features or not re.search(r"enable f16|subgroup[A-Z]", source), pipeline.label
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("model", MODELS)
+def test_a_training_step_fits_the_platform(platform, model):
+    adapter = PLATFORMS[platform]
+    with planning_for(adapter) as device:
+        plan_step(*MODELS[model](), is_mixed=platform in ("metal", "vulkan-amd"))
+    assert len(device.planned) > 50
+    for pipeline in {each.pipeline for each in device.planned}:
+        check_kernel(pipeline, adapter)
+    for dispatch in device.planned:
+        sizes = [size for *_, size in dispatch.ranges] if dispatch.ranges else [each.size for each in dispatch.buffers]
+        assert max(sizes) <= adapter.limits["max-storage-buffer-binding-size"]
+        assert dispatch.groups <= 65535 and dispatch.seconds < WATCHDOG_SECONDS
+
+
+def test_a_new_row_count_needs_no_new_row_kernel():
+    def row_kernels(rows):
+        x = wg.zeros((rows, 768), requires_grad=True)
+        F.cross_entropy(F.softmax(F.rms_norm(F.layer_norm(x, 768), 768)), wg.zeros(rows, dtype=wg.int32)).backward()
+        stream.flush()
+        return {each.pipeline.source for each in device.planned if "params.width" in each.pipeline.source}
+
+    with planning_for(PLATFORMS["vulkan-amd"]) as device:
+        known = row_kernels(512)
+        assert len(known) >= 7
+        assert all(row_kernels(rows) == known for rows in (20, 33, 499, 2048))

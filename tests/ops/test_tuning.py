@@ -7,6 +7,7 @@ import wgtensor as wg
 from tests.support import counting, gpu_kernels
 from wgtensor.kernels import product, tuning
 from wgtensor.kernels.tilings import candidates
+from wgtensor.runtime.profiles import NVIDIA
 from wgtensor.stream import stream
 
 A, B = np.random.default_rng(0).normal(size=(2, 48, 48)).astype("f4")
@@ -22,7 +23,7 @@ def new_process(tmp_path, monkeypatch):
         monkeypatch.setattr(product, "tuner", tuning.Tuner())
 
     forget()
-    with gpu_kernels():
+    with gpu_kernels(profile=NVIDIA):
         yield forget
 
 

@@ -98,7 +98,7 @@ def _stage(
     chunk = layout.round_up(ceil_div(count, chunks), deep)
     chunks = ceil_div(count, chunk)
     tree = "none" if deep == 1 else "memory"
-    if deep == _LANES and caps.subgroups and combine == "sum":
+    if deep == _LANES and caps.subgroups and combine == "sum" and caps.allows("subgroup_sums"):
         tree = "subgroups"
     stage = kernel(
         "reduce/reduce.wgsl",

@@ -49,6 +49,7 @@ def row_launch(
         vec4=vectors if vector == 4 else (),
         fuses=fuses,
         lanes=lanes,
+        subgroups=caps.subgroups and lanes > 1 and caps.allows("subgroup_sums"),
         held=held,
         vector=vector,
         **constants,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +17,7 @@ Family: TypeAlias = Literal[
     "convolution_tiles",
     "attention_fragments",
     "attention_tiles",
+    "subgroup_sums",
 ]
 
 
@@ -62,6 +63,12 @@ class Capabilities:
     disabled: frozenset[Family] = frozenset()
     #: The FLOP/s that candidates of the profile reached on a large problem, in place of its guesses. 0 rules one out.
     measured: Mapping[Hashable, float] = field(default_factory=dict)
+    #: Says whether a family works on the device, and fills in its part of `measured`.
+    judge: Callable[[Family], bool] | None = None
+
+    def allows(self, family: Family) -> bool:
+        """Ask only once the family would otherwise be used: the first answer checks it on the device."""
+        return family not in self.disabled and (self.judge is None or self.judge(family))
 
     def changed(self, **changes: Any) -> Capabilities:
         """A copy with other fields. Another `profile` brings its cores and its limits, unless they are given too."""

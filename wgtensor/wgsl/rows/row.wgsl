@@ -1,7 +1,6 @@
 {# What the kernels that work on one row at a time share. A row belongs to a workgroup of `lanes`, or, when
    `lanes` is 1, to a single lane. `params.width` counts vectors of `vector` elements. #}
 {% import "core/workgroup.wgsl" as workgroup %}
-{% set subgroups = caps.subgroups and lanes > 1 %}
 
 {% macro helpers(with_max=false) %}
 {{ workgroup.all_reduce("row_sum", "vec2f", "a + b", "subgroupAdd", lanes, subgroups) }}

@@ -10,8 +10,8 @@ from wgtensor._serialization import *
 from wgtensor._tensor import Tensor
 from wgtensor._tensor.interop import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from wgtensor._version import __version__
+from wgtensor.dtypes import bfloat16, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
-from wgtensor.dtypes import float16, float32, float64, int32, int64, uint32
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
 from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.kernels.tuning import *
@@ -50,6 +50,7 @@ __all__ = [
     "SoftwareAdapterWarning",
     "Tensor",
     "__version__",
+    "bfloat16",
     "bool",
     "capture",
     "enable_grad",

@@ -30,12 +30,12 @@ PathLike: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1
 _VERSION_KEY = "wgtensor_format"
 _METADATA = "__metadata__"
-_TYPES = {"BOOL": np.dtype("bool")} | {
+_TYPES = {"BOOL": np.dtype("bool"), "BF16": dtypes.bfloat16} | {
     f"{kind.upper()}{bits}": np.dtype(f"<{kind}{bits // 8}")
     for kind, sizes in (("f", (16, 32, 64)), ("i", (8, 16, 32, 64)), ("u", (8, 16, 32, 64)))
     for bits in sizes
 }
-_TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
+_TYPE_NAMES = {dtype.name: name for name, dtype in _TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Deferred:
 
     shape: Shape
     dtype: dtypes.DType
-    compute: Callable[[], Tensor]
+    #: Gives a tensor or an array, or an iterator of its blocks of rows. They are converted to `dtype`.
+    compute: Callable[[], Any]
 
 
 def _sync(path: Path) -> None:
@@ -115,6 +116,7 @@ class TensorFile:
             raise ValueError(f"{self.path}: {self._diagnose(error)}") from None
         self.metadata: dict[str, str] = self._entries.pop(_METADATA, None) or {}
         self.shapes: dict[str, Shape] = {name: tuple(entry["shape"]) for name, entry in self._entries.items()}
+        self.is_ours = _VERSION_KEY in self.metadata
         version = self.metadata.pop(_VERSION_KEY, str(FORMAT_VERSION))
         if version != str(FORMAT_VERSION):
             raise ValueError(
@@ -137,16 +139,19 @@ class TensorFile:
             return f"truncated: its header claims at least {needed:,} bytes, but the file holds {size:,}"
         return f"not a valid safetensors file: {str(error)!r}"
 
-    def array(self, name: str) -> np.ndarray:
-        """One tensor on the host, in its stored type. bfloat16 becomes float32."""
+    def raw(self, name: str) -> np.ndarray:
+        """One tensor in its stored type, as a view of the file."""
         if name not in self._entries:
             raise ValueError(f"{self.path}: has no tensor named {name!r}")
         kind, (start, end) = self._entries[name]["dtype"], self._entries[name]["data_offsets"]
-        data = self._bytes[self._start + start : self._start + end]
-        if kind != "BF16" and kind not in _TYPES:
+        if kind not in _TYPES:
             raise ValueError(f"{self.path}: {name!r} has type {kind}, which is not supported")
-        flat = from_bfloat16(data.view("<u2")) if kind == "BF16" else data.view(_TYPES[kind])
-        return flat.reshape(self.shapes[name])
+        return self._bytes[self._start + start : self._start + end].view(_TYPES[kind]).reshape(self.shapes[name])
+
+    def array(self, name: str) -> np.ndarray:
+        """As `raw`, but bfloat16 becomes float32."""
+        array = self.raw(name)
+        return array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array
 
     def __enter__(self) -> Self:
         return self
@@ -166,7 +171,7 @@ def _header_for(tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> dict
             raise TypeError(f"save: names must be strings other than {_METADATA!r}, not {name!r}")
         if not isinstance(value, Tensor | np.ndarray | np.generic | Deferred) or isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"save: {name!r} must be a tensor or a NumPy array, not {type(value).__name__}")
-        if (kind := _TYPE_NAMES.get(value.dtype.newbyteorder("<"))) is None:
+        if (kind := _TYPE_NAMES.get(value.dtype.name)) is None:
             raise TypeError(f"save: {name!r} has type {value.dtype}, which cannot be saved")
         entries[name] = {"dtype": kind, "shape": value.shape}
     # With the widest types first, every tensor is aligned.
@@ -194,17 +199,26 @@ def save(tensors: Mapping[str, Any], path: PathLike, metadata: Mapping[str, str]
     with atomic_file(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for name in sorted(tensors, key=lambda name: header[name]["data_offsets"]):
-            value = tensors[name]
-            value = value.compute() if isinstance(value, Deferred) else value
-            array = value.numpy() if isinstance(value, Tensor) else value
-            file.write(np.ascontiguousarray(array, _TYPES[header[name]["dtype"]]).reshape(-1).view(np.uint8).data)
+            _write(file, name, tensors[name], _TYPES[header[name]["dtype"]])
+
+
+def _write(file: BinaryIO, name: str, tensor: Any, dtype: dtypes.DType) -> None:
+    value, written = tensor.compute() if isinstance(tensor, Deferred) else tensor, 0
+    for block in value if isinstance(value, Iterator) else (value,):
+        array = np.ascontiguousarray(block.numpy() if isinstance(block, Tensor) else block, dtype)
+        file.write(array.reshape(-1).view(np.uint8).data)
+        written += array.size
+    if written != prod(tensor.shape):
+        raise ValueError(f"save: {name!r} has {written:,} elements, which does not fit its shape {tensor.shape}")
 
 
 def load(path: PathLike) -> dict[str, Tensor]:
     """The tensors in a safetensors file, by name. Nothing in the file is ever run.
 
-    bfloat16 and float64 become float32, and other integer types int32. A file that is truncated, or whose
-    header does not match its contents, raises `ValueError`.
+    What `save` wrote from tensors keeps its type. float64, and bfloat16 from other programs, become float32, and
+    other integer types int32. A file that is truncated, or whose header does not match its contents, raises
+    `ValueError`.
     """
     with TensorFile(path) as file:
-        return {name: upload(dtypes.host_array(file.array(name), None, f"{path}: {name!r}")) for name in file.shapes}
+        read = file.raw if file.is_ours else file.array
+        return {name: upload(dtypes.host_array(read(name), None, f"{path}: {name!r}")) for name in file.shapes}

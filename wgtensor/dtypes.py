@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -22,8 +22,49 @@ float32: DType = np.dtype("float32")
 int64: DType = np.dtype("int64")
 float64: DType = np.dtype("float64")
 
+#: Quantised weights. Only storages have these types: their tensors read as float32, and cannot be written.
+packed_int8: DType = np.dtype([("int8", "u1")])
+nf4: DType = np.dtype([("nf4", "u1")])
+nf4_small_blocks: DType = np.dtype([("nf4_small_blocks", "u1")])
+nf4_nested: DType = np.dtype([("nf4_nested", "u1")])
+
 # Kernels index with 32 bits, and indices are int32.
 MAX_ELEMENTS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A quantised format. An element is the value of its code times the scale of its block.
+
+    The buffer starts with tables: the 16 levels of 4-bit codes, then the 256 levels of nested scales. Groups of
+    `GROUP` elements follow, each as its scales and then its codes. Pickles hold this layout, so it must not change.
+    """
+
+    GROUP: ClassVar[int] = 16384
+
+    bits: int
+    block: int = 64
+    #: Each scale is a byte, which stands for its level times the group's spread, plus the group's offset.
+    is_nested: bool = False
+
+    @property
+    def table_words(self) -> int:
+        return (16 if self.bits == 4 else 0) + (256 if self.is_nested else 0)
+
+    @property
+    def scale_words(self) -> int:
+        """In a group. Nested scales are followed by the spread, the offset, and padding to 32 bytes."""
+        blocks = self.GROUP // self.block
+        return blocks // 4 + 8 if self.is_nested else blocks
+
+    @property
+    def group_words(self) -> int:
+        return self.scale_words + self.GROUP * self.bits // 32
+
+    def words(self, size: int) -> int:
+        """For `size` elements. The last group ends with its last block."""
+        groups, blocks = -(-size // self.GROUP), -(-size // self.block)
+        return self.table_words + groups * self.scale_words + blocks * self.block * self.bits // 32
 
 
 @dataclass(frozen=True)
@@ -32,19 +73,33 @@ class Element:
 
     #: The WGSL type that kernels compute in. The 16-bit floats are only storage formats, and bool is 0 or 1.
     computed: str
-    #: The NumPy type that has the bytes of an element in a buffer.
+    #: The NumPy type of what a buffer holds.
     stored: DType
     has_gradients: bool = False
+    #: The file in `wgsl/storage` that loads and stores it.
+    accessors: str = "plain"
+    #: Functions in `wgsl/lib`. They round a computed value to this type, and turn a word into two values and back.
+    rounding: str = ""
+    load_pair: str = ""
+    store_pair: str = ""
+    packing: Packing | None = None
 
 
 ELEMENTS = {
     bool_: Element("u32", uint32),
     int32: Element("i32", int32),
     uint32: Element("u32", uint32),
-    float16: Element("f32", float16, has_gradients=True),
-    float32: Element("f32", float32, has_gradients=True),
+    float16: Element("f32", float16, True, "pairs", "nearest_half", "unpack2x16float", "halves_to_word"),
+    bfloat16: Element("f32", bfloat16, True, "pairs", "nearest_bfloat", "word_to_bfloats", "bfloats_to_word"),
+    float32: Element("f32", float32, True),
+    packed_int8: Element("f32", uint32, accessors="packed", packing=Packing(8)),
+    nf4: Element("f32", uint32, accessors="packed", packing=Packing(4)),
+    nf4_small_blocks: Element("f32", uint32, accessors="packed", packing=Packing(4, block=32)),
+    nf4_nested: Element("f32", uint32, accessors="packed", packing=Packing(4, is_nested=True)),
 }
-ALL = tuple(ELEMENTS)
+PACKED = {dtype: element.packing for dtype, element in ELEMENTS.items() if element.packing}
+#: The types that a tensor can have.
+ALL = tuple(dtype for dtype in ELEMENTS if dtype not in PACKED)
 WGSL_TYPES = {dtype: element.computed for dtype, element in ELEMENTS.items()}
 #: Whether a tensor of a type can require gradients.
 has_gradients = frozenset(dtype for dtype, element in ELEMENTS.items() if element.has_gradients).__contains__
@@ -62,6 +117,17 @@ def kind_of(dtype: DType) -> str:
     return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether `dtype` is one of the two 16-bit floats."""
+    return dtype is float16 or dtype is bfloat16
+
+
+def device_bytes(size: int, dtype: DType) -> int:
+    """What `size` elements take in a buffer."""
+    element = ELEMENTS[dtype]
+    return element.stored.itemsize * (element.packing.words(size) if element.packing else size)
+
+
 def canonical(dtype: Any, op: str = "dtype") -> DType:
     """The supported type that stands for `dtype`: float64 narrows to float32, other integers to int32."""
     try:
@@ -74,7 +140,9 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
         return uint32 if (given.kind, given.itemsize) == ("u", 4) else int32
     if given.kind == "b":
         return bool_
-    raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16 or float32")
+    if given.type is ml_dtypes.bfloat16:
+        return bfloat16
+    raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16, bfloat16 or float32")
 
 
 def is_narrowed_integer(dtype: Any) -> bool:
@@ -83,8 +151,19 @@ def is_narrowed_integer(dtype: Any) -> bool:
 
 
 def promote(first: DType, second: DType) -> DType:
-    """NumPy's result type, narrowed to a supported one."""
-    return first if first is second else canonical(np.promote_types(first, second))
+    """NumPy's result type, narrowed to a supported one. bfloat16 promotes as float16 does, and the two give float32."""
+    if first is second:
+        return first
+    if first is bfloat16 or second is bfloat16:
+        return bfloat16 if first is bool_ or second is bool_ else float32
+    return canonical(np.promote_types(first, second))
+
+
+def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
+    """As NumPy's, with bfloat16 as a float16 that differs from the real one."""
+    if source is not target and is_half(source) and is_half(target):
+        source = float32
+    return bool(np.can_cast(*(float16 if each is bfloat16 else each for each in (source, target)), casting))
 
 
 def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:
@@ -102,7 +181,7 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
         return struct.pack("<f", scalar)
     if is_float(dtype):
         with np.errstate(over="ignore"):
-            return np.float32(dtype.type(scalar)).tobytes()
+            return np.float32(dtype.type(float(scalar))).tobytes()
     if dtype is bool_:
         return struct.pack("<I", bool(scalar))
     if scalar != scalar:

@@ -41,8 +41,11 @@ __all__ = [
 Size: TypeAlias = int | Sequence[int] | None
 
 _STRETCH = {
-    dtype: Formula("uniform", f"short_of({rounding}(b + a * (c - b)), b, c)", (None, "g * (1.0 - a)", "g * a"))
-    for dtype, rounding in ((dtypes.float32, "opaque"), (dtypes.float16, "nearest_half"))
+    dtype: Formula(
+        "uniform", f"short_of({element.rounding or 'opaque'}(b + a * (c - b)), b, c)", (None, "g * (1.0 - a)", "g * a")
+    )
+    for dtype, element in dtypes.ELEMENTS.items()
+    if dtypes.is_float(dtype)
 }
 
 
@@ -99,7 +102,7 @@ def _result_shape(op: str, size: Size, shape: Size, *parameters: Shape) -> Shape
 def _float_type(dtype: Any, op: str) -> DType:
     chosen = dtypes.canonical(dtypes.float32 if dtype is None else dtype, op)
     if not dtypes.is_float(chosen):
-        raise TypeError(f"{op}: dtype must be float32 or float16, not {chosen}")
+        raise TypeError(f"{op}: dtype must be float32, float16 or bfloat16, not {chosen}")
     return chosen
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wgtensor._tensor import Tensor
-from wgtensor.dtypes import float16, has_gradients, is_float
+from wgtensor.dtypes import canonical, has_gradients, is_float, is_half
 from wgtensor.graph.backward import run_backward
 from wgtensor.graph.modes import autocast_mode, enable_grad, no_grad, switched
 from wgtensor.graph.trees import tensors_in
@@ -62,8 +62,10 @@ class _Probe:
         with generator.restored(self._random_state), switched(autocast_mode, False):
             result = self._function(*(replaced.get(position, each) for position, each in enumerate(self._inputs)))
         outputs = [each for each in tensors_in(result) if has_gradients(each.dtype)]
-        if any(each.dtype is float16 for each in outputs):
-            raise TypeError("gradcheck: float16 results are too coarse for finite differences; check in float32")
+        if any(is_half(each.dtype) for each in outputs):
+            raise TypeError(
+                "gradcheck: bfloat16 and float16 results are too coarse for finite differences; check in float32"
+            )
         return outputs
 
     @staticmethod
@@ -124,8 +126,10 @@ def gradcheck(
     checked = [n for n in floats if getattr(inputs[n], "requires_grad", False)] or floats
     if not checked:
         raise ValueError("gradcheck: needs at least one float tensor among the inputs")
-    if any(inputs[position].dtype == float16 for position in checked):
-        raise TypeError("gradcheck: float16 inputs are too coarse for finite differences; check in float32")
+    if any(is_half(canonical(inputs[position].dtype)) for position in checked):
+        raise TypeError(
+            "gradcheck: bfloat16 and float16 inputs are too coarse for finite differences; check in float32"
+        )
     probe = _Probe(function, inputs, checked)
     for position in checked:
         for place, direction, scale in _directions(probe, probe.points[position]):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wgtensor.dtypes import can_cast
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import download
 from wgtensor.ops.views import assign
@@ -97,7 +98,7 @@ def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out:
     result = _counterpart(function)(*args, **kwargs)
     if out is None:
         return result
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+    if not can_cast(result.dtype, out.dtype):
         raise TypeError(f"{op}: cannot store a {result.dtype} result in a {out.dtype} tensor")
     assign(out, result, op)
     return out

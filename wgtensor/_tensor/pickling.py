@@ -12,6 +12,7 @@ import numpy as np
 from wgtensor import dtypes, layout
 from wgtensor.graph.nodes import Variable, wrap
 from wgtensor.kernels.core import converted, download, upload, with_layout
+from wgtensor.kernels.packing import download_words, from_words
 from wgtensor.stream import Storage
 
 if TYPE_CHECKING:
@@ -33,10 +34,16 @@ class _Contents:
         return cls._live.setdefault(storage.serial, cls(storage))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self._whole), (download(self._whole),)
+        whole = self._whole
+        if not whole._storage.is_packed:
+            return type(whole), (download(whole),)
+        parts = whole._storage.value.dtype, whole.shape, download_words(whole._storage)
+        # The state replaces the placeholder's contents.
+        return type(whole), (0,), (_FORMAT_VERSION, parts, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return converted(self._whole)
+        # Nothing can change a packed storage, so copies share it.
+        return self._whole if self._whole._storage.is_packed else converted(self._whole)
 
 
 def restore_contents(version: int, array: np.ndarray) -> Tensor:
@@ -54,6 +61,13 @@ def _fill(x: Tensor, source: Tensor, place: tuple[Any, ...], requires_grad: bool
     Variable._concrete.__init__(x, with_layout(source, layout.strided(*place)), requires_grad and not is_view)
     if is_view:
         x._base = source
+
+
+def _packed(dtype: dtypes.DType, shape: layout.Shape, words: np.ndarray) -> Tensor:
+    known = {each: each for each in dtypes.PACKED}
+    if dtype not in known:
+        raise ValueError(f"pickle: this tensor is quantised as {dtype}; upgrade wgtensor to read it")
+    return from_words(upload(dtypes.host_array(words, None, "pickle")), shape, known[dtype])
 
 
 def _parts(x: Tensor) -> tuple[Any, ...]:
@@ -80,7 +94,10 @@ def set_state(x: Tensor, state: tuple[Any, ...] | dict[str, Any]) -> None:
         if state[0] != _FORMAT_VERSION:
             raise ValueError(f"pickle: this tensor has format version {state[0]}; upgrade wgtensor to read it")
         _, parts, attributes = state
-        _fill(x, *parts)
+        if isinstance(parts[0], np.dtype):
+            Variable._concrete.__init__(x, _packed(*parts))
+        else:
+            _fill(x, *parts)
     if attributes:
         vars(x).update(attributes)
 

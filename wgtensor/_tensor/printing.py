@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 _IMPLIED_DTYPES = (dtypes.bool_, dtypes.int32, dtypes.float32)
 
 
+def _printable(x: Tensor) -> np.ndarray:
+    """NumPy lines up and rounds only its own floats."""
+    array = download(x)
+    return array.astype(dtypes.float32) if x.dtype is dtypes.bfloat16 else array
+
+
 def _corners(x: Tensor, count: int) -> np.ndarray:
     """The first and last `count` elements along each axis, read in one go."""
     dims: list[tuple[int, int]] = []
@@ -25,7 +31,7 @@ def _corners(x: Tensor, count: int) -> np.ndarray:
         elif size > 1:
             dims.append((size, stride))
     through = layout.strided(tuple(size for size, _ in dims), tuple(stride for _, stride in dims), x._layout.offset)
-    return download(with_layout(x, through)).reshape([min(size, 2 * count) for size in x.shape])
+    return _printable(with_layout(x, through)).reshape([min(size, 2 * count) for size in x.shape])
 
 
 def _is_summarised(x: Tensor) -> bool:
@@ -34,7 +40,7 @@ def _is_summarised(x: Tensor) -> bool:
 
 def _elements(x: Tensor, separator: str, prefix: str = "") -> str:
     if not _is_summarised(x):
-        return np.array2string(download(x), separator=separator, prefix=prefix)
+        return np.array2string(_printable(x), separator=separator, prefix=prefix)
     # One element more than is shown makes NumPy put its "..." there.
     corners = _corners(x, np.get_printoptions()["edgeitems"] + 1)
     return np.array2string(corners, separator=separator, prefix=prefix, threshold=0)
@@ -62,7 +68,7 @@ def to_repr(x: Tensor) -> str:
 def to_str(x: Tensor) -> str:
     if not _has_values(x):
         return to_repr(x)
-    return _elements(x, " ") if x.ndim else str(download(x))
+    return _elements(x, " ") if x.ndim else str(_printable(x))
 
 
 def to_format(x: Tensor, spec: str) -> str:

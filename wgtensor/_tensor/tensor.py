@@ -92,6 +92,8 @@ class Tensor(Variable):
             raise RuntimeError("requires_grad: only a leaf can be switched off; use detach()")
         if wanted and not dtypes.has_gradients(self.dtype):
             raise TypeError(f"requires_grad: only float tensors have gradients, not {self.dtype}")
+        if wanted and self._storage.is_packed:
+            raise TypeError("requires_grad: a quantised weight cannot be trained; train an adapter, or a copy() of it")
         self._storage.edition += 1
         if not wanted:
             self._node, self._frozen = None, node
@@ -259,6 +261,10 @@ class Tensor(Variable):
     def half(self) -> Tensor:
         """This tensor as float16."""
         return views.astype(self, dtypes.float16, copy=False)
+
+    def bfloat16(self) -> Tensor:
+        """This tensor as bfloat16."""
+        return views.astype(self, dtypes.bfloat16, copy=False)
 
     # ndarray's methods.
     all = reductions.all

@@ -41,7 +41,10 @@ def _as_words(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
     words: dict[Storage, Tensor] = {}
     copies = []
     for tensor in tensors:
-        is_half = tensor.dtype is dtypes.float16
+        if tensor._storage.is_packed:
+            # It cannot be written, so every rank keeps the one that it loaded.
+            continue
+        is_half = dtypes.is_half(tensor.dtype)
         if is_half or not is_whole(tensor) or tensor._storage in words:
             copy = converted(tensor, dtypes.float32 if is_half else None)
             copies.append((tensor, copy))

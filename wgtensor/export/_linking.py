@@ -81,7 +81,7 @@ class Program:
 
     def _named(self, name: str, tensor: Tensor) -> dict[str, Any]:
         place = tensor._layout
-        check_portable(f"the tensor {name!r}", tensor.dtype, tensor._storage.value.capacity)
+        check_portable(f"the tensor {name!r}", tensor._storage.value.dtype, tensor._storage.value.capacity)
         if place.is_broadcast and place.size:
             raise ExportError(
                 f"export: the tensor {name!r} is a broadcast view, which cannot be written; name its base"

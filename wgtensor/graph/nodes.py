@@ -134,7 +134,7 @@ def wrap(storage: Storage, layout: Layout, cls: Any = None) -> Tensor:
     tensor = object.__new__(cls or Variable._concrete)
     tensor._storage = storage
     tensor._layout = layout
-    tensor.dtype = storage.value.dtype
+    tensor.dtype = storage.dtype
     tensor._node = tensor._base = tensor._base_node = tensor._grad = None
     return tensor
 

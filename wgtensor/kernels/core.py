@@ -77,13 +77,17 @@ def as_float(x: ArrayLike, op: str) -> Tensor:
     return tensor if dtypes.is_float(tensor.dtype) else converted(tensor, dtypes.float32)
 
 
+def _readable(x: Tensor) -> Tensor:
+    return converted(x) if x._storage.is_packed else dense(x)
+
+
 def download(x: Tensor) -> np.ndarray:
-    return stream.read(dense(x)).reshape(x.shape)
+    return stream.read(_readable(x)).reshape(x.shape)
 
 
 def download_later(x: Tensor) -> Callable[[], np.ndarray]:
     """Starts a readback, and returns the function that waits for it. Work queued meanwhile overlaps."""
-    result, shape = stream.read_later(dense(x)), x.shape
+    result, shape = stream.read_later(_readable(x)), x.shape
     return lambda: result().reshape(shape)
 
 
@@ -159,6 +163,15 @@ def filled(shape: Shape, value: Scalar, dtype: DType, op: str = "full") -> Tenso
     return out
 
 
+def _in_vectors(place: Layout) -> Layout | None:
+    """The same elements, counted in aligned vectors of four, if they lie so."""
+    *outer, (size, stride) = place.dims or ((1, 0),)
+    if stride != 1 or any(each % 4 for each in (size, place.offset, *(step for _, step in outer))):
+        return None
+    shape, strides = zip(*((count, step // 4) for count, step in outer), (size // 4, 1), strict=True)
+    return layout.strided(shape, strides, place.offset // 4)
+
+
 def overwrite(target: Tensor, source: Tensor, op: str = "assignment") -> None:
     """Writes `source`, broadcast and converted, into `target`. The graph hears nothing of it."""
     through = layout.broadcast(source._layout, target.shape, op)
@@ -166,8 +179,12 @@ def overwrite(target: Tensor, source: Tensor, op: str = "assignment") -> None:
     if place.is_dense and place.size == target._storage.value.size:
         stream.step(conversion(source.dtype, target.dtype), (source,), target, (through,), in_place=True)
     elif place.size:
+        vec4: tuple[str, ...] = ()
+        # Single 16-bit elements may take atomic operations to write.
+        if dtypes.is_half(target.dtype) and (vectors := _in_vectors(place)) is not None:
+            place, vec4 = vectors, ("source", "out")
         stream.launch(
-            kernel("core/scatter_copy.wgsl", "assign", fuses="source"),
+            kernel("core/scatter_copy.wgsl", "assign", vec4=vec4, fuses="source"),
             layout.ceil_div(place.size, 256),
             reads={"source": converted(with_layout(source, through), target.dtype)},
             updates={"out": target},

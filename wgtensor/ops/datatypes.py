@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from wgtensor import dtypes, layout
@@ -98,7 +99,7 @@ def promote_types(type1: Any, type2: Any, /) -> DType:
 
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     """Whether NumPy's `casting` rule allows the conversion. By default, whether it keeps every value."""
-    return bool(np.can_cast(_dtype_of(from_, "can_cast"), _dtype_of(to, "can_cast"), casting))
+    return dtypes.can_cast(_dtype_of(from_, "can_cast"), _dtype_of(to, "can_cast"), casting)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -143,7 +144,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type, "finfo")
     if not dtypes.is_float(dtype):
         raise ValueError(f"finfo: needs a float type, not {dtype}")
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
     tiny = float(info.smallest_normal)
     return FloatInfo(
         info.bits, float(info.eps), float(info.max), float(info.min), tiny, tiny, float(info.resolution), dtype
@@ -185,7 +186,7 @@ class __array_namespace_info__:
         }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        """The supported types that the standard names, which leaves out float16. `kind` is as for `isdtype`."""
+        """The supported types that the standard names, which leaves out 16-bit floats. `kind` is as for `isdtype`."""
         check_device(device, "dtypes")
-        standard = [each for each in dtypes.ALL if each is not dtypes.float16]
+        standard = [each for each in dtypes.ALL if not dtypes.is_half(each)]
         return {each.name: each for each in standard if kind is None or isdtype(each, kind)}

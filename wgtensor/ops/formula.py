@@ -6,8 +6,6 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from wgtensor import dtypes, layout, wgsl
 from wgtensor.dtypes import WGSL_TYPES, DType
 from wgtensor.graph.modes import grad_mode
@@ -192,7 +190,7 @@ def in_place(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, ArrayL
             result = function(first, other)
             if result.shape != target.shape:
                 raise ValueError(f"{name}: the result has shape {result.shape}, but the target has {target.shape}")
-            if result.dtype is not target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+            if result.dtype is not target.dtype and not dtypes.can_cast(result.dtype, target.dtype):
                 raise TypeError(f"{name}: cannot store a {result.dtype} result in a {target.dtype} tensor")
             assign(target, result, name)
         return target

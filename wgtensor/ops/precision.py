@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32, promote
+from wgtensor.dtypes import DType, bfloat16, float16, float32, promote
 from wgtensor.errors import DeviceError
 from wgtensor.graph.modes import Switch, autocast_mode
 from wgtensor.graph.nodes import wrap
@@ -41,7 +41,7 @@ def product_dtype(*operands: Tensor) -> DType:
     dtype = operands[0].dtype
     for operand in operands[1:]:
         dtype = promote(dtype, operand.dtype)
-    return float16 if dtype is float32 and autocast_mode.get() else dtype
+    return float16 if (dtype is float32 or dtype is bfloat16) and autocast_mode.get() else dtype
 
 
 def current_half_copy(parameter: Tensor) -> Tensor | None:
@@ -71,7 +71,7 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     is_weight = master.half_copy is not None or root._keeps_half_copy
     with stream.lock:
         recorder = stream.recorder
-        if dtype is not float16 or x.dtype is not float32 or not is_weight:
+        if dtype is not float16 or master.value.dtype is not float32 or not is_weight:
             return converted(x, dtype)
         if recorder is not None and recorder.has_written(master):
             return converted(x, dtype)

@@ -7,12 +7,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from wgtensor import wgsl
-from wgtensor.dtypes import WGSL_TYPES, DType, float16
+from wgtensor.dtypes import ELEMENTS, PACKED, WGSL_TYPES, DType, Element, device_bytes, float16, float32
 from wgtensor.layout import round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.pipelines import Pipeline
 from wgtensor.stream.instructions import Expression, Kernel
-from wgtensor.stream.values import stored_type
 
 MAP_LANES = 256
 #: In place of a count of parts: the tensor is bound one window at a time.
@@ -38,26 +37,54 @@ class Signature(NamedTuple):
 
 @dataclass
 class _Binding:
+    """A tensor as `core/header.wgsl` and the files in `wgsl/storage` see it."""
+
     name: str
     dtype: DType
+    #: Elements in each value of the accessors.
     width: int
     parts: int
     writable: bool
+    #: The accessors' values are eight float16 in a vec4u.
+    as_halves: bool = False
+    #: The accessors are atomic operations.
+    is_counter: bool = False
+    #: What it is given to store has been rounded to its type already.
+    is_rounded: bool = False
+    accessors: str = ""
+    #: The WGSL type of the bound array's items.
     stored: str = ""
-    computed: str = ""
-    emulates_half: bool = False
     first: int = 0
-    #: Accessor indices in one part or window; 0 when the whole tensor is one binding.
+    #: Items in one part or window; 0 when the whole tensor is one binding.
     part_length: int = 0
+
+    @property
+    def element(self) -> Element:
+        return ELEMENTS[self.dtype]
+
+    @property
+    def computed(self) -> str:
+        if self.width == 8:
+            return "vec4u" if self.as_halves else "mat2x4f"
+        return _vector(self.element.computed, self.width)
+
+    @property
+    def is_atomic(self) -> bool:
+        """Lanes that write single 16-bit elements may share a word."""
+        return self.writable and (self.is_counter or (self.accessors == "pairs" and self.width == 1))
 
 
 @dataclass
 class _Line:
     kind: str
     type: str
-    is_half: bool = False
+    rounding: str = ""
     expression: Expression | None = None
     arguments: tuple[int, ...] = ()
+
+
+def _vector(scalar: str, width: int) -> str:
+    return scalar if width == 1 else f"vec{width}<{scalar}>"
 
 
 def window_length(caps: Capabilities) -> int:
@@ -70,12 +97,13 @@ def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
     """`structure` is a `Signature` as a plain tuple, which is quicker to build."""
     signature = Signature(*structure)
     kernel = signature.kernel
-    widths = kernel.widths if kernel else {}
+    widths, halves, counters = (kernel.widths, kernel.packed, kernel.atomic) if kernel else ({}, (), ())
     bindings = [
-        _Binding(name, dtype, widths.get(name, 1), parts, writes) for name, dtype, parts, writes in signature.tensors
+        _Binding(name, dtype, widths.get(name, 1), parts, writes, name in halves, name in counters)
+        for name, dtype, parts, writes in signature.tensors
     ]
     fields = list(signature.fields)
-    dtypes = {binding.name: binding.dtype.name for binding in bindings}
+    dtypes = {binding.name: (float32 if binding.dtype in PACKED else binding.dtype).name for binding in bindings}
     fused = ""
     if signature.lines:
         fused, line_dtypes = _fused_source(signature, bindings, fields)
@@ -96,11 +124,11 @@ def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
         "core/header.wgsl",
         caps=caps,
         directives=[line for line in directives if line not in ("enable f16;", "enable subgroups;")],
-        uses_f16="f16" in names or any(each.dtype is float16 for each in bindings),
+        uses_f16="f16" in names or any("f16" in each.stored for each in bindings),
         uses_subgroups=any(name.startswith("subgroup") for name in names),
         fields=fields,
         bindings=bindings,
-        atomic=kernel.atomic if kernel else (),
+        names=names,
         fault_binding=len(writable) + 1 if signature.reports_faults else 0,
     )
     words = 2 + sum(1 if isinstance(kind, str) else 2 * kind for _, kind in fields)
@@ -127,24 +155,26 @@ def _fused_source(
         name = f"fused{number}"
         if isinstance(kind, Expression):
             dtypes[number] = kind.dtype
-            lines.append(_Line("step", WGSL_TYPES[kind.dtype], kind.dtype is float16, kind, tuple(details)))
+            lines.append(_Line("step", WGSL_TYPES[kind.dtype], ELEMENTS[kind.dtype].rounding, kind, tuple(details)))
         elif kind == "seed":
             dtypes[number] = details[0]
-            lines.append(_Line(kind, WGSL_TYPES[details[0]], details[0] is float16))
+            lines.append(_Line(kind, WGSL_TYPES[details[0]], ELEMENTS[details[0]].rounding))
         elif kind in ("scalar", "position"):
             fields.append((name, details[-1]))
             lines.append(_Line(kind, details[0]))
         else:
             dtype, parts, rank = details
             width = signature.width if kind in ("dense", "vector") else 1
-            bindings.append(_Binding(name, dtype, width, parts, number in overwritten))
+            bindings.append(_Binding(name, dtype, width, parts, number in overwritten, is_rounded=True))
             if rank:
                 fields.append((name, rank))
             lines.append(_Line(kind, WGSL_TYPES[dtype]))
     stores = []
     for register, parts, target in signature.stores:
         if target is None:
-            bindings.append(_Binding(f"fused{register}", dtypes[register], signature.width, parts, True))
+            bindings.append(
+                _Binding(f"fused{register}", dtypes[register], signature.width, parts, True, is_rounded=True)
+            )
         stores.append((register, f"fused{register if target is None else target}"))
     source = wgsl.render(
         "core/fused.wgsl",
@@ -161,24 +191,26 @@ def _number_bindings(bindings: list[_Binding], caps: Capabilities) -> list[bool]
     """Fills in each tensor's types and binding numbers, and returns which bindings are writable."""
     writable: list[bool] = []
     for binding in bindings:
-        is_half = binding.dtype is float16
-        computed = WGSL_TYPES[binding.dtype]
-        stored = "f16" if is_half and caps.f16 else computed
-        element_bytes = stored_type(binding.dtype, caps).itemsize
-        binding.emulates_half = is_half and not caps.f16
-        if binding.width == 8:
-            binding.stored = binding.computed = "vec4u"
-        elif binding.width == 4:
-            binding.stored, binding.computed = f"vec4<{stored}>", f"vec4<{computed}>"
-        else:
-            binding.stored, binding.computed = stored, computed
+        binding.accessors, binding.stored, item_bytes = _storage(binding, caps)
         if binding.parts == WINDOWED:
-            binding.parts, binding.part_length = 1, window_length(caps) // binding.width
+            binding.parts, binding.part_length = 1, device_bytes(window_length(caps), binding.dtype) // item_bytes
         elif binding.parts > 1:
-            binding.part_length = caps.part_bytes // element_bytes // binding.width
+            binding.part_length = caps.part_bytes // item_bytes
         binding.first = len(writable) + 1
         writable += [binding.writable] * binding.parts
     return writable
+
+
+def _storage(binding: _Binding, caps: Capabilities) -> tuple[str, str, int]:
+    """The file of a tensor's accessors, and the WGSL type and the bytes of the items in its bound array."""
+    element, width = binding.element, binding.width
+    if binding.dtype is float16 and caps.f16 and width < 8:
+        return "plain", _vector("f16", width), 2 * width
+    if element.accessors == "plain":
+        scalar, count = element.computed, min(width, 4)
+    else:
+        scalar, count = "u32", 1 if element.packing else max(width // 2, 1)
+    return element.accessors, _vector(scalar, count), 4 * count
 
 
 def _label(signature: Signature) -> str:

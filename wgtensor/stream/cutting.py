@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from wgtensor.dtypes import device_bytes
 from wgtensor.layout import ceil_div, round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
 from wgtensor.runtime.pipelines import Ranges
 from wgtensor.stream.codegen import WINDOWED, window_length
-from wgtensor.stream.values import Value, stored_type
+from wgtensor.stream.values import Value
 
 #: The value behind each of a kernel's tensors, and its number of parts.
 Tensors: TypeAlias = list[tuple[Value, int]]
@@ -38,11 +39,10 @@ def cut(whole: Dispatch, tensors: Tensors, span: int, caps: Capabilities) -> Ite
 def _ranges(whole: Dispatch, tensors: Tensors, window: int, caps: Capabilities) -> Ranges:
     ranges = []
     for index, (value, parts) in enumerate(tensors):
-        element_bytes = stored_type(value.dtype, caps).itemsize
         # A user's kernel is bound to the tensor, not to its padded buffer.
-        end = value.capacity if whole.pipeline.trusted else max(round_up(value.size * element_bytes, 4), 4)
+        end = value.capacity if whole.pipeline.trusted else max(round_up(device_bytes(value.size, value.dtype), 4), 4)
         if parts == WINDOWED:
-            length = window_length(caps) * element_bytes
+            length = device_bytes(window_length(caps), value.dtype)
             starts = [window * length]
         else:
             length = end if parts == 1 else caps.part_bytes

@@ -50,6 +50,7 @@ class Kernel:
     #: WGSL from a user, in place of the template.
     source: str | None = None
     atomic: tuple[str, ...] = ()
+    packed: tuple[str, ...] = ()
 
 
 @cache
@@ -58,6 +59,7 @@ def kernel(
     label: str,
     *,
     vec4: tuple[str, ...] = (),
+    vec8: tuple[str, ...] = (),
     packed: tuple[str, ...] = (),
     atomic: tuple[str, ...] = (),
     fuses: str | None = None,
@@ -67,11 +69,15 @@ def kernel(
 ) -> Kernel:
     """Describes a kernel. A tensor bound as `x` is reached through `x_get(i)` and `x_set(i, value)`.
 
+    `x_get(i)` is also offered in two stages, `x_unpack(x_fetch(i))`, of which the first only loads an `x_raw_t`.
+
     Args:
         template: The file under `wgsl/`. It sees `constants`, `caps`, and `dtypes` by tensor name.
         label: The name in profiles and errors.
         vec4: Tensors whose accessors take and count vectors of four elements.
-        packed: float16 tensors whose accessors take and count `vec4u`s of eight elements.
+        vec8: Float tensors that are read eight elements at a time, as the two columns of a `mat2x4f`.
+        packed: Float tensors that are read eight elements at a time, as float16 in a `vec4u`. Only float16
+            tensors can be written so.
         atomic: Integer tensors that also get `x_add(i, value)`, `x_min`, `x_max` and `x_exchange`, each of
             which returns the old value.
         fuses: A dense tensor of which the kernel reads, or writes, each element exactly once. The
@@ -79,8 +85,8 @@ def kernel(
         span: With `streams`, a power of two: group g touches only elements g * span to (g + 1) * span of
             those tensors. They then take one binding each, however large they are.
     """
-    widths = dict.fromkeys(vec4, 4) | dict.fromkeys(packed, 8)
-    return Kernel(template, label, constants, widths, fuses, span, streams, atomic=atomic)
+    widths = dict.fromkeys(vec4, 4) | dict.fromkeys(vec8 + packed, 8)
+    return Kernel(template, label, constants, widths, fuses, span, streams, atomic=atomic, packed=packed)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from wgtensor.dtypes import DType
+from wgtensor.dtypes import ELEMENTS, PACKED, DType, device_bytes
 from wgtensor.errors import CaptureError, DeviceError, format_bytes
 from wgtensor.runtime.adapters import advice, choose_adapter
 from wgtensor.runtime.capabilities import Capabilities
@@ -32,7 +32,7 @@ from wgtensor.stream.instructions import (
     Step,
 )
 from wgtensor.stream.planner import Planner
-from wgtensor.stream.values import Storage, Value, View, stored_type
+from wgtensor.stream.values import Storage, Value, View
 
 if TYPE_CHECKING:
     from wgtensor.stream.recording import Recorder
@@ -129,7 +129,7 @@ class Stream:
 
     def _capacity(self, size: int, dtype: DType) -> int:
         caps = self.caps
-        nbytes = size * stored_type(dtype, caps).itemsize
+        nbytes = device_bytes(size, dtype)
         if nbytes > caps.buffer_bytes:
             raise MemoryError(
                 f"a {dtype} tensor of {size:,} elements needs {format_bytes(nbytes)}; the limit for one "
@@ -231,7 +231,9 @@ class Stream:
                 fuses = fuses if layout.is_dense and layout.size == values[fuses].size else None
             if groups:
                 if self._largest_capacity > self._planner.caps.binding_bytes or len(values) > 7:
-                    whole = [value for name, value in values.items() if name not in kernel.streams]
+                    whole = [
+                        value for name, value in values.items() if name not in kernel.streams or value.dtype in PACKED
+                    ]
                     self._check_bindings(kernel.label, whole, len(values) - len(whole) + (fault is not None))
                 self._admit(sum([value.capacity for value in outputs.values()]), kernel.label)
                 read = [*inputs.values(), *previous.values()]
@@ -250,7 +252,11 @@ class Stream:
 
     def _check_step_bindings(self, expression: Expression, operands: list[Operand]) -> None:
         reads = [each for each in operands if not isinstance(each, bytes)]
-        whole = [value for value, layout in reads if value is not None and not (layout.is_dense and layout.size > 1)]
+        whole = [
+            value
+            for value, layout in reads
+            if value is not None and (value.dtype in PACKED or not (layout.is_dense and layout.size > 1))
+        ]
         self._check_bindings(expression.label, whole, len(reads) - len(whole) + 1)
 
     def _check_bindings(self, label: str, whole: list[Value], others: int) -> None:
@@ -310,7 +316,7 @@ class Stream:
         """Replaces all of `storage` with a C-ordered array. Not for use while recording."""
         with self.lock:
             device, value = self.device, storage.successor()
-            data = np.asarray(array, stored_type(value.dtype, device.caps)).reshape(-1).view(np.uint8)
+            data = np.asarray(array, ELEMENTS[value.dtype].stored).reshape(-1).view(np.uint8)
             self._admit(value.capacity, "upload")
             with DeferredInterrupt():
                 self._pending_bytes -= value.capacity
@@ -325,7 +331,7 @@ class Stream:
         with self.lock:
             value = self._value_to_read(view)
             if out is None:
-                out = np.empty(view._layout.size, stored_type(value.dtype, self.device.caps))
+                out = np.empty(view._layout.size, ELEMENTS[value.dtype].stored)
             self._download(value, 0, out.reshape(-1).view(np.uint8))
             return out.astype(value.dtype, copy=False)
 
@@ -333,7 +339,7 @@ class Stream:
         """Starts to read a small dense view. The result waits only for the work queued before this call."""
         with self.lock:
             value = self._value_to_read(view)
-            array = np.empty(view._layout.size, stored_type(value.dtype, self.device.caps))
+            array = np.empty(view._layout.size, ELEMENTS[value.dtype].stored)
             if array.nbytes > CHUNK_BYTES or value.buffer is None:
                 array = self.read(view)
                 return lambda: array

@@ -7,20 +7,14 @@ import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from wgtensor.dtypes import ELEMENTS, DType, float16, float32
+from wgtensor.dtypes import PACKED, DType, float32
 from wgtensor.layout import Layout
-from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.pool import Buffer
 
 if TYPE_CHECKING:
     from wgtensor.stream.fusion import Group
 
 next_serial = itertools.count().__next__
-
-
-def stored_type(dtype: DType, caps: Capabilities) -> DType:
-    """The type of an element in a buffer. Without shader-f16, a float16 is held in a float32."""
-    return float32 if dtype is float16 and not caps.f16 else ELEMENTS[dtype].stored
 
 
 class Value:
@@ -45,10 +39,12 @@ class Value:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "edition", "error", "half_copy", "replacements", "serial", "value", "version")
+    __slots__ = ("__weakref__", "dtype", "edition", "error", "half_copy", "replacements", "serial", "value", "version")
 
     def __init__(self, size: int, dtype: DType, capacity: int) -> None:
         self.value = Value(size, dtype, capacity, weakref.ref(self))
+        #: The type of its tensors. It differs from the value's only where that is packed.
+        self.dtype = float32 if dtype in PACKED else dtype
         self.serial = next_serial()
         #: Counts writes, for backward to notice that a saved tensor has changed.
         self.version = 0
@@ -60,8 +56,14 @@ class Storage:
         self.error: str | None = None
         self.half_copy: HalfCopy | None = None
 
+    @property
+    def is_packed(self) -> bool:
+        return self.dtype is not self.value.dtype
+
     def successor(self) -> Value:
         old = self.value
+        if old.dtype is not self.dtype:
+            raise TypeError("a quantised weight cannot be changed; copy() gives a float32 tensor that can")
         return Value(old.size, old.dtype, old.capacity, old.home)
 
 

@@ -136,7 +136,7 @@ class UserKernel:
         """Builds the pipeline that the planner will ask for. At a flush, an error would lose the whole batch."""
         caps = stream.caps
         bound = tuple(
-            (name, each.dtype, caps.parts(each._storage.value.capacity), number >= len(self._inputs))
+            (name, each._storage.value.dtype, caps.parts(each._storage.value.capacity), number >= len(self._inputs))
             for number, (name, each) in enumerate(tensors.items())
         )
         needed = sum(parts for _, _, parts, _ in bound) + 1

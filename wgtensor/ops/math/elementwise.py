@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import ml_dtypes
 import numpy as np
 
 from wgtensor import dtypes
@@ -80,7 +81,10 @@ _ABS = Formula("abs", "float_abs(a)", ("g * float_sign(a)",), ints="abs(a)", uin
 _SIGN = Formula("sign", "float_sign(a)", ("0.0",), ints="clamp(a, -1, 1)", uints="min(a, 1u)", promotes=False)
 _COPYSIGN = Formula("copysign", "with_sign(a, b)", ("g * float_sign(a) * with_sign(1.0, b)", "0.0"))
 _NEXTAFTER = Formula("nextafter", "next_float(a, b)", ("g", "0.0"))
-_NEXT_HALF = Formula("nextafter", "next_half(a, b)", ("g", "0.0"))
+_NEXT_16_BIT = {
+    dtypes.float16: Formula("nextafter", "next_half(a, b)", ("g", "0.0")),
+    dtypes.bfloat16: Formula("nextafter", "next_bfloat(a, b)", ("g", "0.0")),
+}
 _SQUARE = Formula("square", "a * a", ("2.0 * g * a",), ints="a * a")
 _SQRT = Formula("sqrt", "float_sqrt(a)", ("0.5 * g / y",))
 _HYPOT = Formula("hypot", "float_hypot(a, b)", ("g * share_of(a, y)", "g * share_of(b, y)"))
@@ -258,7 +262,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Tensor, Tensor]:
 def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     operands, dtype, _ = gather_operands("nextafter", (x1, x2))
-    return (_NEXT_HALF if dtype is dtypes.float16 else _NEXTAFTER)(*operands)
+    return _NEXT_16_BIT.get(dtype, _NEXTAFTER)(*operands)
 
 
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
@@ -315,7 +319,7 @@ def nan_to_num(
     x = as_tensor(x, "nan_to_num")
     if not dtypes.is_float(x.dtype):
         return x.copy()
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(ml_dtypes.finfo(x.dtype).max)
     return _NAN_TO_NUM(
         x, float(nan), float(largest if posinf is None else posinf), float(-largest if neginf is None else neginf)
     )

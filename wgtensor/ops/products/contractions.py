@@ -245,7 +245,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
         raise ValueError(f"{op}: vectors of {a.shape[-1]} and {b.shape[-1]} elements cannot be multiplied")
     layout.broadcast_shapes((a.shape[:-1], b.shape[:-1]), op)
     # The products fuse into the reduction. They are float32, since those of float16 may overflow.
-    products = (astype(a, dtypes.float32) if a.dtype is dtypes.float16 else a) * b
+    products = (astype(a, dtypes.float32) if dtypes.is_half(a.dtype) else a) * b
     return astype(reductions.sum(products, -1, products.dtype), a.dtype, copy=False)
 
 

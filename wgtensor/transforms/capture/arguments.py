@@ -20,7 +20,7 @@ def describe(tensor: Tensor | None) -> tuple[Any, ...] | None:
     if tensor is None:
         return None
     place = tensor._layout
-    return place.shape, place.strides, place.offset, tensor.dtype, tensor._storage.value.size
+    return place.shape, place.strides, place.offset, tensor._storage.value.dtype, tensor._storage.value.size
 
 
 class _Identity:

@@ -3,7 +3,7 @@
 {% macro typed(scalar) %}{{ scalar if width == 1 else "vec4<" ~ scalar ~ ">" }}{% endmacro %}
 {% macro settled(value, line) -%}
 {# Each float is rounded as if it were stored, so that fusion never changes a result. #}
-{% if line.is_half %}opaque(nearest_half({{ value }})){% elif line.type == "f32" %}opaque({{ value }}){% else %}{{ value }}{% endif %}
+{% if line.rounding %}opaque({{ line.rounding }}({{ value }})){% elif line.type == "f32" %}opaque({{ value }}){% else %}{{ value }}{% endif %}
 {%- endmacro %}
 {% for line in lines %}
 {% if line.kind == "step" %}

@@ -1,12 +1,7 @@
 {# What precedes every kernel: its parameters, and an accessor for each tensor that it binds. #}
-{# Runs `statement`, which returns, on element i in whichever binding holds it. #}
-{% macro on_element(tensor, statement) %}
-{% set place = "[i %% %du]" % tensor.part_length if tensor.part_length else "[i]" %}
-{% for part in range(tensor.parts - 1, 0, -1) %}
-    if i >= {{ part * tensor.part_length }}u { {{ statement % (tensor.name ~ "_part" ~ part ~ place) }} }
-{% endfor %}
-    {{ statement % (tensor.name ~ "_part0" ~ place) }}
-{%- endmacro %}
+{% import "storage/plain.wgsl" as plain %}
+{% import "storage/pairs.wgsl" as pairs %}
+{% import "storage/packed.wgsl" as packed %}
 {% if caps.f16 and uses_f16 %}
 enable f16;
 {% endif %}
@@ -57,32 +52,12 @@ fn {{ name }}_at(index: u32) -> u32 {
 {% for tensor in bindings %}
 {% set name = tensor.name %}
 
-{% set is_atomic = tensor.writable and name in atomic %}
 alias {{ name }}_t = {{ tensor.computed }};
 {% for part in range(tensor.parts) %}
 @group(0) @binding({{ tensor.first + part }})
-var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}_part{{ part }}: array<{{ "atomic<%s>" % tensor.stored if is_atomic else tensor.stored }}>;
+var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}_part{{ part }}: array<{{ "atomic<%s>" % tensor.stored if tensor.is_atomic else tensor.stored }}>;
 {% endfor %}
-fn {{ name }}_get(i: u32) -> {{ name }}_t {
-{{ on_element(tensor, "return atomicLoad(&%s);" if is_atomic else "return " ~ name ~ "_t(%s);") }}
-}
-{% for operation in ("add", "min", "max", "exchange") if is_atomic %}
-fn {{ name }}_{{ operation }}(i: u32, value: {{ name }}_t) -> {{ name }}_t {
-{{ on_element(tensor, "return atomic" ~ operation.capitalize() ~ "(&%s, value);") }}
-}
-{% endfor %}
-{% if tensor.writable %}
-fn {{ name }}_set(i: u32, value: {{ name }}_t) {
-{% if not tensor.emulates_half %}
-    let stored = {{ tensor.stored }}(value);
-{% elif tensor.width == 1 %}
-    let stored = nearest_half(value);
-{% else %}
-    let stored = vec4f(nearest_half(value.x), nearest_half(value.y), nearest_half(value.z), nearest_half(value.w));
-{% endif %}
-{{ on_element(tensor, "atomicStore(&%s, stored); return;" if is_atomic else "%s = stored; return;") }}
-}
-{% endif %}
+{{ {"plain": plain, "pairs": pairs, "packed": packed}[tensor.accessors].accessors(tensor, name, name ~ "_fetch" in names) -}}
 {% endfor %}
 {% if fault_binding %}
 

@@ -159,3 +159,10 @@ fn next_half(x: f32, toward: f32) -> f32 {
     let moved = abs(x) + select(-spacing, spacing, magnitude_bits(near) > magnitude_bits(x));
     return with_sign(select(moved, 65504.0, is_inf(x)), near);
 }
+
+// The same among bfloat16 values, which lie 2^16 float32 places apart.
+fn next_bfloat(x: f32, toward: f32) -> f32 {
+    let near = next_float(x, toward);
+    let outward = select(0u, 0xffffu, magnitude_bits(near) > magnitude_bits(x) && !is_nan(near));
+    return bitcast<f32>((bitcast<u32>(near) + outward) & 0xffff0000u);
+}

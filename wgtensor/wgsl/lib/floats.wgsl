@@ -76,16 +76,3 @@ fn float_min(a: f32, b: f32) -> f32 {
     let take_a = is_nan(a) || (!is_nan(b) && order_key(a) <= order_key(b));
     return bitcast<f32>(select(bitcast<u32>(b), bitcast<u32>(a), take_a));
 }
-
-// The nearest float16, ties to even. Drivers fold `f32(f16(x))` away, or round it as they like.
-fn nearest_half(x: f32) -> f32 {
-    let magnitude = magnitude_bits(x);
-    var rounded = (magnitude + 0xfffu + ((magnitude >> 13u) & 1u)) & 0xffffe000u;
-    if magnitude < 0x38800000u {
-        // Subnormal halves are the multiples of 2^-24.
-        rounded = bitcast<u32>(round(abs(x) * 0x1p24f) * 0x1p-24f);
-    }
-    rounded = select(rounded, 0x7f800000u, rounded > 0x477fe000u);
-    rounded = select(rounded, magnitude, is_nan(x));
-    return bitcast<f32>(rounded | (bitcast<u32>(x) & 0x80000000u));
-}

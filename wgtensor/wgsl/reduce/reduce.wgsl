@@ -1,7 +1,7 @@
 // Reduces (rows, count, inner) to (rows, chunks, inner). The 256 lanes form a box: `wide` of them across
 // the inner axis, `deep` along the reduced one, and the rest over rows.
 {% import "core/workgroup.wgsl" as workgroup %}
-{% set scalar = {"float32": "f32", "float16": "f32", "int32": "i32"}.get(dtypes.x, "u32") %}
+{% set scalar = "f32" if "float" in dtypes.x else "i32" if dtypes.x == "int32" else "u32" %}
 {% set subgroups = tree == "subgroups" %}
 
 fn combine1(a: {{ scalar }}, b: {{ scalar }}) -> {{ scalar }} {

@@ -1,0 +1,72 @@
+{# Accessors for quantised weights, which are only read. `dtypes.Packing` describes the buffer. #}
+{% import "storage/common.wgsl" as common %}
+
+{# The values of the four codes that start at bit `first` of `word`. Of two in a byte, the earlier is the high one. #}
+{% macro four(name, bits, word, first=0) -%}
+{% if bits == 8 -%}
+vec4f(bitcast<vec4i>(vec4u({{ word }}) << vec4u(24, 16, 8, 0)) >> vec4u(24))
+{%- else -%}
+vec4f({% for shift in (4, 0, 12, 8) %}{{ name }}_level({{ word }} >> {{ first + shift }}u), {% endfor %})
+{%- endif %}
+{%- endmacro %}
+
+{% macro accessors(tensor, name, is_staged) %}
+{% set packing, width = tensor.element.packing, tensor.width %}
+{% set bits = packing.bits %}
+{% set per_word = 32 // bits %}
+{{ common.item(tensor) }}
+{% if bits == 4 %}
+fn {{ name }}_level(code: u32) -> f32 {
+    return bitcast<f32>({{ name }}_item(code & 15u));
+}
+{% endif %}
+struct {{ name }}_raw_t {
+    element: u32,
+    codes: u32,
+    more_codes: u32,
+    scale: u32,
+    spread: u32,
+    offset: u32,
+}
+fn {{ name }}_fetch(i: u32) -> {{ name }}_raw_t {
+    var raw: {{ name }}_raw_t;
+    raw.element = i * {{ width }}u;
+    let group = {{ packing.table_words }}u + i / {{ packing.GROUP // width }}u * {{ packing.group_words }}u;
+    let within = raw.element % {{ packing.GROUP }}u;
+    let codes = group + {{ packing.scale_words }}u + within / {{ per_word }}u;
+    raw.codes = {{ name }}_item(codes);
+{% if width > per_word %}
+    raw.more_codes = {{ name }}_item(codes + 1u);
+{% endif %}
+{% if packing.is_nested %}
+    raw.scale = {{ name }}_item(group + within / {{ 4 * packing.block }}u);
+    raw.spread = {{ name }}_item(group + {{ packing.scale_words - 8 }}u);
+    raw.offset = {{ name }}_item(group + {{ packing.scale_words - 7 }}u);
+{% else %}
+    raw.scale = {{ name }}_item(group + within / {{ packing.block }}u);
+{% endif %}
+    return raw;
+}
+fn {{ name }}_unpack(raw: {{ name }}_raw_t) -> {{ name }}_t {
+{% if packing.is_nested %}
+    let level = bitcast<f32>({{ name }}_item(16u + ((raw.scale >> (raw.element / {{ packing.block }}u % 4u * 8u)) & 255u)));
+    let scale = opaque(level * bitcast<f32>(raw.spread)) + bitcast<f32>(raw.offset);
+{% else %}
+    let scale = bitcast<f32>(raw.scale);
+{% endif %}
+{% if width == 8 %}
+    let low = {{ four(name, bits, "raw.codes") }};
+    let high = {{ four(name, bits, "raw.codes", 16) if bits == 4 else four(name, bits, "raw.more_codes") }};
+    return {{ "eight_halves" if tensor.as_halves }}(mat2x4f(low * scale, high * scale));
+{% elif width == 4 %}
+    let codes = raw.codes >> (raw.element % {{ per_word }}u * {{ bits }}u);
+    let values = {{ four(name, bits, "codes") }} * scale;
+    return vec4f(opaque(values.x), opaque(values.y), opaque(values.z), opaque(values.w));
+{% elif bits == 4 %}
+    return opaque({{ name }}_level(raw.codes >> ((raw.element % 8u * 4u) ^ 4u)) * scale);
+{% else %}
+    return opaque(f32(extractBits(bitcast<i32>(raw.codes), raw.element % 4u * 8u, 8u)) * scale);
+{% endif %}
+}
+{{ common.staged_get(name) }}
+{% endmacro %}

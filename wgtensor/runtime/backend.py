@@ -6,12 +6,13 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from wgtensor.errors import DeviceError, missing_extra
+from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.runtime.systems import wgpu_instance_extras
 
 _DAWN_INSTANCE_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
@@ -38,20 +39,15 @@ class Backend:
 
 @contextmanager
 def quiet_stderr() -> Iterator[None]:
-    """Hides what drivers print while they load."""
-    try:
-        sys.stderr.flush()
-        saved = os.dup(2)
-    except (AttributeError, OSError, ValueError):
-        yield
-        return
-    try:
-        with open(os.devnull, "wb") as null:
+    """Hides what drivers print while they load. They also call back into Python, so signals wait."""
+    with DeferredInterrupt(), ExitStack() as undo:
+        with suppress(AttributeError, OSError, ValueError), open(os.devnull, "wb") as null:
+            sys.stderr.flush()
+            saved = os.dup(2)
+            undo.callback(os.close, saved)
+            undo.callback(os.dup2, saved, 2)
             os.dup2(null.fileno(), 2)
         yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
 
 
 def load(name: str) -> Backend:

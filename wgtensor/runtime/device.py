@@ -184,7 +184,9 @@ class Device:
     def signal_when_done(self) -> Signal:
         info = self._on_done[0]
         signal = self._new_signal(info)
-        self.api.lib.wgpuQueueOnSubmittedWorkDone(self.queue, info[0])
+        # The driver may call back at once, and cffi swallows what a handler raises inside a callback.
+        with DeferredInterrupt():
+            self.api.lib.wgpuQueueOnSubmittedWorkDone(self.queue, info[0])
         return signal
 
     def map(self, buffer: Buffer, write: bool) -> Signal:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wgtensor.errors import format_bytes
+from wgtensor.runtime.interrupts import DeferredInterrupt
 
 _SMALLEST = 256
 _ALWAYS_CACHED = 256 << 20
@@ -88,12 +89,13 @@ class Pool:
                 self.give_back(loan.buffer)
 
     def release_cached(self) -> None:
-        self.collect()
-        cached = [buffer for free in self._free.values() for buffer in free]
-        self._destroy(cached)
-        self._free.clear()
-        self.buffers.difference_update(cached)
-        self.reserved -= sum(buffer.size for buffer in cached)
+        with DeferredInterrupt():
+            self.collect()
+            cached = [buffer for free in self._free.values() for buffer in free]
+            self._destroy(cached)
+            self._free.clear()
+            self.buffers.difference_update(cached)
+            self.reserved -= sum(buffer.size for buffer in cached)
 
     def refusal(self, size: int) -> MemoryError:
         limit = "the device is full"

@@ -158,8 +158,9 @@ class Transfers:
         """Deals at most one chunk of bytes out to `spans`, after the work submitted so far."""
         device, ring = self.device, self._write_staging
         if not ring or (len(ring) < CHUNKS_IN_FLIGHT and ring[0][1].status is None):
-            staging = device.create_staging(CHUNK_BYTES, write=True)
-            ring.appendleft((staging, device.map(staging, write=True)))
+            with DeferredInterrupt():
+                staging = device.create_staging(CHUNK_BYTES, write=True)
+                ring.appendleft((staging, device.map(staging, write=True)))
         device.wait(ring[0][1])
         with DeferredInterrupt():
             staging, _ = ring.popleft()
@@ -190,5 +191,6 @@ class Transfers:
 
     def release_staging(self) -> None:
         """Call this with the device idle."""
-        self.idle_read_staging.clear()
-        self._write_staging.clear()
+        with DeferredInterrupt():
+            self.idle_read_staging.clear()
+            self._write_staging.clear()

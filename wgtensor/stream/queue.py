@@ -6,7 +6,7 @@ import os
 import struct
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -62,6 +62,8 @@ class Stream:
         self._caps: Capabilities | None = None
         self._pending: list[Instruction] = []
         self._pending_bytes = 0
+        #: False while instructions gather that may yet be taken back.
+        self._may_flush = True
         self._stalled: list[Instruction] = []
         self._capacities: dict[tuple[int, DType], int] = {}
         self._largest_capacity = 0
@@ -157,7 +159,7 @@ class Stream:
         with self.lock:
             if self.observer is not None:
                 self.observer(expression.label, inputs, (out,))
-            if len(self._pending) >= _FLUSH_BEFORE_STEP and self.recorder is None:
+            if len(self._pending) >= _FLUSH_BEFORE_STEP and self._may_flush:
                 self.flush()
             operands: list[Operand] = []
             reads = []
@@ -176,7 +178,8 @@ class Stream:
                 if self._largest_capacity > self._planner.caps.binding_bytes:
                     self._check_step_bindings(expression, operands)
                 self._admit(result.capacity, expression.label)
-                self._pending.append(Step(expression, operands, reads, result))
+                # No call from here on: a signal's handler may follow any, and would find the write half made.
+                self._pending += (Step(expression, operands, reads, result),)
             if in_place:
                 storage.value = result
                 out._storage.version += 1
@@ -209,7 +212,7 @@ class Stream:
             if self.observer is not None:
                 changes = list(updates.values())
                 self.observer(kernel.label, [*reads.values(), *changes, *params.values()], [*writes.values(), *changes])
-            if len(self._pending) >= _FLUSH_BEFORE_LAUNCH and self.recorder is None:
+            if len(self._pending) >= _FLUSH_BEFORE_LAUNCH and self._may_flush:
                 self.flush()
             inputs = {name: self._resolve(view._storage).value for name, view in reads.items()}
             outputs = {name: view._storage.value for name, view in writes.items()}
@@ -237,13 +240,31 @@ class Stream:
                     self._check_bindings(kernel.label, whole, len(values) - len(whole) + (fault is not None))
                 self._admit(sum([value.capacity for value in outputs.values()]), kernel.label)
                 read = [*inputs.values(), *previous.values()]
-                self._pending.append(
-                    Launch(kernel, groups, inputs, outputs, previous, read, params, flops, traffic, fault, fuses)
-                )
+                launch = Launch(kernel, groups, inputs, outputs, previous, read, params, flops, traffic, fault, fuses)
                 self.expects_fault |= fault is not None
-                for name, storage in changed.items():
-                    storage.value = outputs[name]
+                self._pending += (launch,)
+                for name in changed:
+                    changed[name].value = outputs[name]
                     updates[name]._storage.version += 1
+
+    def all_or_nothing(self, queue_work: Callable[[], object], written: Iterable[Storage]) -> None:
+        """Calls `queue_work`, which changes only `written` in place. If it raises, none of its work is queued."""
+        with self.lock:
+            before = [(storage, storage.value, storage.version) for storage in written]
+            # Memory that only a flush would free is freed now, as none can follow.
+            self._make_room(sum([value.capacity for _, value, _ in before]))
+            with DeferredInterrupt():
+                count, may_flush, self._may_flush = len(self._pending), self._may_flush, False
+                try:
+                    queue_work()
+                except BaseException:
+                    if self.recorder is None:
+                        del self._pending[count:]
+                        for storage, value, version in before:
+                            storage.value, storage.version = value, version
+                    raise
+                finally:
+                    self._may_flush = may_flush
 
     def _resolve(self, storage: Storage) -> Storage:
         if storage.error is not None:
@@ -275,12 +296,18 @@ class Stream:
             device.check()
         pool = device.pool
         if pool.budget is not None and pool.allocated + self._pending_bytes + nbytes > pool.budget:
-            if self.recorder is None:
-                self.flush()
-            pool.collect()
+            self._make_room(nbytes)
             if (0 if self.recorder else pool.allocated) + nbytes > pool.budget:
                 raise MemoryError(f"{label}: {pool.refusal(nbytes)}")
         self._pending_bytes += nbytes
+
+    def _make_room(self, nbytes: int) -> None:
+        pool = self.device.pool
+        if pool.budget is not None and pool.allocated + self._pending_bytes + nbytes > pool.budget:
+            if self._may_flush:
+                self.flush()
+            with DeferredInterrupt():
+                pool.collect()
 
     def flush(self) -> None:
         """Submits all queued work, without waiting for it."""
@@ -383,17 +410,10 @@ class Stream:
                 "not repeat the readback. Return the tensor, and read it outside the function"
             )
 
-    @contextmanager
-    def redirected(self, recorder: Recorder | None) -> Iterator[None]:
-        """Sends instructions to `recorder` instead of the device; with None, back to the device."""
-        with self.lock:
-            before = self.recorder, self._pending, self._pending_bytes
-            self.recorder, self._pending_bytes = recorder, 0
-            self._pending = [] if recorder is None else recorder.instructions
-            try:
-                yield
-            finally:
-                self.recorder, self._pending, self._pending_bytes = before
+    def redirect(self, recorder: Recorder | None) -> None:
+        """Sends instructions to `recorder` from now on; with None, to the device. Hold the lock, and flush first."""
+        self.recorder, self._may_flush, self._pending_bytes = recorder, recorder is None, 0
+        self._pending = [] if recorder is None else recorder.instructions
 
     def outside_recording(self, function: Callable[[], T]) -> T:
         """Runs `function` for real, once. A recording treats the tensors that it makes as existing state."""
@@ -401,11 +421,15 @@ class Stream:
             recorder = self.recorder
             if recorder is None:
                 return function()
-            with self.redirected(None), recorder.paused():
+            with DeferredInterrupt(), recorder.paused():
+                self.redirect(None)
                 try:
                     return function()
                 finally:
-                    self.flush()
+                    try:
+                        self.flush()
+                    finally:
+                        self.redirect(recorder)
 
     def on_replay(self, action: Callable[[], object]) -> None:
         """While recording, has each later replay call `action` first: for host work that must not freeze."""

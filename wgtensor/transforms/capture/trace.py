@@ -97,10 +97,12 @@ class Trace:
             recorder.stand_in(storage)
         Variable._grad_watcher = self._watch_grad
         try:
-            with stream.redirected(recorder):
-                self.result = map_leaves(to_port, function(*args, **kwargs))
+            stream.redirect(recorder)
+            self.result = map_leaves(to_port, function(*args, **kwargs))
+            stream.redirect(None)
             self._settle(recorder, ports, to_port)
         except BaseException:
+            stream.redirect(None)
             recorder.abandon()
             raise
         finally:

@@ -76,3 +76,27 @@ def test_warm_up_then_cosine():
 def test_bad_options_are_refused(make):
     with pytest.raises(ValueError, match="LR"):
         make(two_groups())
+
+
+@each_schedule
+@pytest.mark.parametrize("steps", [0, 4])
+def test_a_schedule_built_after_the_optimiser_is_loaded_resumes_exactly(make, steps):
+    first, second = two_groups(), two_groups()
+    running = make(lr_scheduler, first)
+    rates(first, running, steps)
+    second.load_state_dict(first.state_dict())
+    resumed = make(lr_scheduler, second)
+    for source, target in zip(running, resumed, strict=True):
+        target.load_state_dict(source.state_dict())
+    assert rates(second, resumed, 8) == rates(first, running, 8)
+
+
+@pytest.mark.parametrize("saved_after", [3, 4], ids=["saved before the schedule's step", "saved after it"])
+def test_a_schedule_resumes_from_last_epoch(saved_after):
+    first, second = two_groups(), two_groups()
+    running = [lr_scheduler.LinearLR(first, 0.1, 1, 5)]
+    rates(first, running, saved_after)
+    second.load_state_dict(first.state_dict())
+    rates(first, running, 4 - saved_after)
+    resumed = [lr_scheduler.LinearLR(second, 0.1, 1, 5, last_epoch=3)]
+    np.testing.assert_allclose(rates(second, resumed, 4), rates(first, running, 4), rtol=1e-12)

@@ -9,6 +9,7 @@ from tests.optim.support import batch, each_optimizer, make_model, make_step, sa
 from tests.support import counting, gpu_kernels
 from wgtensor import nn, optim
 from wgtensor.stream import stream
+from wgtensor.transforms.capture import Trace
 
 SHAPES = [(), (3, 5), (0,), (1031,), (50, 51)]
 
@@ -259,3 +260,40 @@ def test_small_parameters_share_a_kernel_on_a_gpu(make):
     (shared, found), (alone, expected) = two_steps(is_cpu=False), two_steps(is_cpu=True)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     assert shared < alone or stream.caps.max_bindings < 16
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_step_that_runs_out_of_memory_changes_nothing(steps_before, is_scaled):
+    def run(is_refused):
+        parameters = [nn.Parameter(wg.ones(size)) for size in (4, 300_000)]
+        optimizer = optim.Adam([{"params": each} for each in parameters], lr=0.1)
+        scaler = optim.GradScaler(1.0, enabled=is_scaled)
+        for number in range(steps_before + 1):
+            for each in parameters:
+                each.grad = each.detach() * 2
+            if is_refused and number == steps_before:
+                before = [each.numpy() for each in parameters]
+                wg.set_memory_budget(wg.memory_stats()["allocated_bytes"] + 3_000_000)
+                try:
+                    with pytest.raises(MemoryError):
+                        scaler.step(optimizer)
+                finally:
+                    wg.set_memory_budget(None)
+                np.testing.assert_equal([each.numpy() for each in parameters], before)
+            scaler.step(optimizer)
+            scaler.update()
+        return [each.numpy() for each in parameters], saved(optimizer)
+
+    np.testing.assert_equal(run(is_refused=True), run(is_refused=False))
+
+
+@pytest.mark.parametrize("limit", [8, 29])
+def test_shared_kernels_fit_the_adapters_bindings(limit):
+    parameters = [nn.Parameter(wg.ones(3)) for _ in range(20)]
+    optimizer = optim.Adam(parameters, amsgrad=True)
+    for each in parameters:
+        each.grad = wg.ones(3)
+    with stream.limited(is_cpu=False, max_bindings=limit):
+        dispatches = Trace(optimizer.step, ((), {}), []).recording.dispatches
+    assert limit - 5 < max(len(each.buffers) for each in dispatches) <= limit

@@ -101,11 +101,21 @@ class FusedOptimizer(Optimizer):
             stream.guard(lambda: (self._loads, [len(group["params"]) for group in self.param_groups]))
             for group in self.param_groups:
                 self._check_options(dict(group))
-            # All state is made first, so that running out of memory leaves no step half taken.
             ready = [self._prepare(number, group) for number, group in enumerate(self.param_groups)]
-            for number, (group, gradients) in enumerate(zip(self.param_groups, ready, strict=True)):
-                if gradients:
-                    self._step_group(group, gradients, self._counts[number], skip, scale)
+
+            def step_groups() -> None:
+                for number, (group, gradients) in enumerate(zip(self.param_groups, ready, strict=True)):
+                    if gradients:
+                        self._step_group(group, gradients, self._counts[number], skip, scale)
+
+            stream.all_or_nothing(step_groups, self._storages())
+
+    def _storages(self) -> list[Storage]:
+        """All that a step may write to."""
+        parameters = self._parameters()
+        states = [each for parameter in parameters for each in self.state.get(parameter, {}).values()]
+        storages = [each._storage for each in (*parameters, *states) if isinstance(each, Tensor)]
+        return storages + [each.half_copy.storage for each in storages if each.half_copy is not None]
 
     def _prepare(self, number: int, group: Settings) -> dict[int, Tensor]:
         """The gradients that exist, by their parameter's place in the group. Their state is then complete."""
@@ -128,14 +138,14 @@ class FusedOptimizer(Optimizer):
         return gradients
 
     def _is_complete(self, parameter: Tensor, moments: tuple[str, ...], counts: object, slot: int) -> bool:
-        state = self.state[parameter]
+        state = self.state.get(parameter, {})
         step = state.get("step")
         if not isinstance(step, Tensor) or step._storage is not counts or step._layout.offset != slot:
             return False
         return all(_is_moment(state.get(name), parameter) for name in moments)
 
     def _complete(self, parameter: Tensor, moments: tuple[str, ...], count: Tensor, is_zero: bool) -> None:
-        state = self.state[parameter]
+        state = dict(self.state.get(parameter, {}))
         self._check_state(parameter, state)
         # PyTorch's SGD saves no count, and has taken a step if it has a buffer.
         step = state.get("step", int(any(state.get(name) is not None for name in moments)))
@@ -147,6 +157,7 @@ class FusedOptimizer(Optimizer):
                 state[name] = filled(parameter.shape, 0, dtypes.float32)
             elif not _is_moment(state[name], parameter):
                 state[name] = converted(as_tensor(state[name], self._name), dtypes.float32)
+        self.state[parameter].update(state)
 
     def _step_group(
         self, group: Settings, gradients: dict[int, Tensor], counts: Tensor, skip: Tensor | None, scale: Tensor | None
@@ -195,7 +206,7 @@ class FusedOptimizer(Optimizer):
                 if weight is not parameter:
                     overwrite(parameter, weight)
                 continue
-            if bound & storages or sum(map(len, (shared, tensors, *batch.values()))) > caps.max_bindings:
+            if batch and (bound & storages or sum(map(len, (shared, tensors, *batch.values()))) > caps.max_bindings):
                 _launch_update(self._rule, batch, shared)
                 batch, bound = {}, set()
             batch[slot] = tensors

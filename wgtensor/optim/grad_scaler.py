@@ -15,6 +15,7 @@ from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, fill
 from wgtensor.kernels.tensor_lists import any_not_finite, rescale
 from wgtensor.optim.fused import FusedOptimizer, as_flag
 from wgtensor.optim.optimizer import Optimizer
+from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.stream import stream
 from wgtensor.stream.settings import Settings
 
@@ -102,9 +103,13 @@ class GradScaler:
             earlier = "unscale_" if stage == "unscaled" else "step"
             raise RuntimeError(f"GradScaler.unscale_: {earlier}() was already called since the last update()")
         gradients = _gradients(optimizer)
-        rescale(gradients, 1 / self._scale)
-        overwrite(progress.overflow, any_not_finite(gradients))
-        progress.host["stage"] = "unscaled"
+
+        def unscale() -> None:
+            rescale(gradients, 1 / self._scale)
+            overwrite(progress.overflow, any_not_finite(gradients))
+            progress.host["stage"] = "unscaled"
+
+        stream.all_or_nothing(unscale, [each._storage for each in (*gradients, progress.overflow)])
 
     def step(self, optimizer: Optimizer, *, skip: ArrayLike | None = None) -> None:
         """Steps with the unscaled gradients, unless one is not finite or `skip` is true.
@@ -124,12 +129,13 @@ class GradScaler:
             elif stage == "ready":
                 self.unscale_(optimizer)
             flag = progress.overflow if flag is None else _either(flag, progress.overflow)
-        if is_fused and isinstance(optimizer, FusedOptimizer):
-            optimizer._step(flag, scale)
-        elif flag is None or not flag.item():
+        if not is_fused and (flag is None or not flag.item()):
             optimizer.step()
-        if self._enabled:
-            progress.host["stage"] = "stepped"
+        with DeferredInterrupt():
+            if is_fused and isinstance(optimizer, FusedOptimizer):
+                optimizer._step(flag, scale)
+            if self._enabled:
+                progress.host["stage"] = "stepped"
 
     def overflowed(self, optimizer: Optimizer) -> Tensor:
         """Whether the last `unscale_` or `step` for this optimiser met a non-finite gradient, on the device."""
@@ -141,15 +147,19 @@ class GradScaler:
             return
         stream.guard(lambda: len(self._progress))
         used = [each for each in self._progress.values() if each.host["stage"] != "ready"]
-        if new_scale is not None:
-            wanted = new_scale if isinstance(new_scale, Tensor) else _checked_scale(new_scale)
-            overwrite(self._scale, as_tensor(wanted, "GradScaler.update").reshape(()))
-        elif not used:
+        if new_scale is None and not used:
             raise RuntimeError("GradScaler.update: call step() first")
-        else:
-            self._adapt(functools.reduce(_either, [each.overflow for each in used]))
-        for each in used:
-            each.host["stage"] = "ready"
+
+        def end_iteration() -> None:
+            if new_scale is None:
+                self._adapt(functools.reduce(_either, [each.overflow for each in used]))
+            else:
+                wanted = new_scale if isinstance(new_scale, Tensor) else _checked_scale(new_scale)
+                overwrite(self._scale, as_tensor(wanted, "GradScaler.update").reshape(()))
+            for each in used:
+                each.host["stage"] = "ready"
+
+        stream.all_or_nothing(end_iteration, [self._scale._storage, self._streak._storage])
 
     def _adapt(self, overflow: Tensor) -> None:
         options = self._options

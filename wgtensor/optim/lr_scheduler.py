@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from wgtensor.optim.optimizer import Optimizer
+from wgtensor.runtime.interrupts import DeferredInterrupt
 from wgtensor.stream import stream
 
 __all__ = [
@@ -36,6 +37,8 @@ class LRScheduler:
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__}: needs an optimiser, not {type(optimizer).__name__}")
+        if optimizer._resumed_rates is None and all("initial_lr" in group for group in optimizer.param_groups):
+            optimizer._resumed_rates = [group["lr"] for group in optimizer.param_groups]
         for group in optimizer.param_groups:
             if last_epoch != -1 and "initial_lr" not in group:
                 raise KeyError(f"{type(self).__name__}: resuming needs 'initial_lr'; load the optimiser's state first")
@@ -43,6 +46,9 @@ class LRScheduler:
         self.optimizer = optimizer
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
+        self._start()
+
+    def _start(self) -> None:
         self._advance()
 
     def _require(self, condition: bool, rule: str) -> None:
@@ -64,8 +70,13 @@ class LRScheduler:
                 for group in self.optimizer.param_groups:
                     group.mark_varying("lr")
                 stream.recorder.undos += [functools.partial(each.update, dict(each)) for each in self._attributes()]
-                stream.on_replay(self._advance)
-            stream.outside_recording(self._advance)
+                stream.on_replay(self._step)
+            stream.outside_recording(self._step)
+
+    def _step(self) -> None:
+        with DeferredInterrupt():
+            self._advance()
+            self.optimizer._resumed_rates = None
 
     def _attributes(self) -> list[dict[str, Any]]:
         """The dicts that a step changes."""
@@ -74,11 +85,11 @@ class LRScheduler:
     def _advance(self) -> None:
         self.last_epoch += 1
         self._last_lr = list(self.get_lr())
-        self._apply()
+        self._apply(self._last_lr)
 
-    def _apply(self) -> None:
+    def _apply(self, rates: Sequence[float]) -> None:
         # A group that was added after the schedule keeps its own rate.
-        for group, lr in zip(self.optimizer.param_groups, self._last_lr, strict=False):
+        for group, lr in zip(self.optimizer.param_groups, rates, strict=False):
             group["lr"] = lr
 
     def state_dict(self) -> dict[str, Any]:
@@ -86,10 +97,11 @@ class LRScheduler:
         return copy.deepcopy({key: value for key, value in vars(self).items() if key not in self._unsaved})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continues from a `state_dict`. The current rates are part of the optimiser's state."""
+        """Continues from a `state_dict`. The rates are the optimiser's: load that too, earlier or later."""
         if missing := sorted(vars(self).keys() - {*self._unsaved, *state_dict}):
             raise ValueError(f"{type(self).__name__}.load_state_dict: missing keys {missing}")
         vars(self).update(copy.deepcopy({key: state_dict[key] for key in state_dict if key not in self._unsaved}))
+        self._apply(self.optimizer._resumed_rates or ())
 
 
 class _Curve(LRScheduler):
@@ -97,6 +109,18 @@ class _Curve(LRScheduler):
 
     def _rate(self, base: float, step: int) -> float:
         raise NotImplementedError
+
+    def _start(self) -> None:
+        last, found = self.last_epoch, [group["lr"] for group in self.optimizer.param_groups]
+        self._advance()
+        if last == -1:
+            return
+        # An optimiser that was saved after its schedule's step has this step's rate already.
+        self._last_lr = [
+            self._rate(base, last + 1) if rate == base or math.isclose(rate, self._rate(base, last)) else rate
+            for base, rate in zip(self.base_lrs, found, strict=True)
+        ]
+        self._apply(self._last_lr)
 
     def get_lr(self) -> list[float]:
         rates = []
@@ -112,7 +136,7 @@ class _Absolute(LRScheduler):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continues from a `state_dict`."""
         super().load_state_dict(state_dict)
-        self._apply()
+        self._apply(self._last_lr)
 
 
 class LambdaLR(_Absolute):
@@ -270,7 +294,7 @@ class SequentialLR(_Absolute):
         current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in (0, *self._milestones):
             self._last_lr, current.last_epoch = self.base_lrs, -1
-            self._apply()
+            self._apply(self._last_lr)
         current._advance()
         return current.get_last_lr()
 

@@ -27,6 +27,9 @@ class Optimizer:
         state: A dict of tensors for each parameter, made by its first step.
     """
 
+    #: The loaded rates that a schedule's constructor has since changed. Loading the schedule brings them back.
+    _resumed_rates: list[float] | None = None
+
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
         self.param_groups: list[Settings] = []
@@ -123,6 +126,7 @@ class Optimizer:
             self._check_state(parameter, state)
 
         self._loads += 1
+        self._resumed_rates = None
         for group, each in zip(self.param_groups, options, strict=True):
             group.clear()
             group.update(each)

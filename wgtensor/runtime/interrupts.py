@@ -8,7 +8,6 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from types import FrameType
 from typing import Any, TypeAlias
@@ -76,10 +75,15 @@ class DeferredInterrupt:
         finally:
             _outermost = None
             if self.pending:
-                # Each runs even if an earlier one raises.
-                with ExitStack() as handlers:
-                    while self.pending:
-                        handlers.callback(self.pending.popitem()[1])
+                self._deliver()
+
+    def _deliver(self) -> None:
+        """Each handler runs, even if an earlier one raises."""
+        try:
+            self.pending.pop(next(iter(self.pending)))()
+        finally:
+            if self.pending:
+                self._deliver()
 
     def _restore(self) -> None:
         for number, handler, _ in self._handlers:

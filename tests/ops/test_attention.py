@@ -4,62 +4,99 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.ops.records.attention import attention
 from tests.support import gpu_kernels
-from wgtensor.kernels import flash
+from wgtensor.kernels.flash_plans import plan_for
 from wgtensor.ops.neural.attention import scaled_dot_product_attention
+from wgtensor.runtime.profiles import PROFILES
 from wgtensor.stream import stream
 
+STAGES = ("forward", "queries", "keys")
 
-def reference(q, k, v, g, allowed):
+
+def reference(q, k, v, g, allowed, softcap):
     """The output and the three gradients in float64, for heads that share keys in pairs."""
     q, k, v, g = (each.astype(np.float64) for each in (q, k, v, g))
-    k, v, scale = np.repeat(k, 2, 1), np.repeat(v, 2, 1), q.shape[-1] ** -0.5
-    weights = np.exp(q @ k.swapaxes(-1, -2) * scale) * allowed
+    k, v, derivative = np.repeat(k, 2, 1), np.repeat(v, 2, 1), q.shape[-1] ** -0.5
+    scores = q @ k.mT * derivative
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
+        derivative = derivative * (1 - (scores / softcap) ** 2)
+    weights = np.exp(scores) * allowed
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
     out = weights @ v
-    slopes = weights * (g @ v.swapaxes(-1, -2) - (g * out).sum(-1, keepdims=True)) * scale
-    dk, dv = slopes.swapaxes(-1, -2) @ q, weights.swapaxes(-1, -2) @ g
-    return out, slopes @ k, dk[:, ::2] + dk[:, 1::2], dv[:, ::2] + dv[:, 1::2]
+    to_products = weights * (g @ v.mT - (g * out).sum(-1, keepdims=True)) * derivative
+    dk, dv = to_products.mT @ q, weights.mT @ g
+    return out, to_products @ k, dk[:, ::2] + dk[:, 1::2], dv[:, ::2] + dv[:, 1::2]
 
 
-def check(dtype, size, masking, tolerance):
+def check(dtype, size, tolerance, extra=None):
+    """`extra` is "mask" or "packed". The other options are parameters, so all these calls share their shaders."""
     random = np.random.default_rng(0)
-    for queries, keys in ((131, 131), (70, 150), (97, 33)):
-        q, g = random.normal(size=(2, 2, 4, queries, size)).astype(dtype)
-        k, v = random.normal(size=(2, 2, 2, keys, size)).astype(dtype)
-        mask, causal = None, masking == "causal"
-        allowed = np.tri(queries, keys, 0 if causal else keys, dtype=bool)
-        if masking == "mask":
-            allowed = mask = random.random((2, 1, queries, keys)) < 0.7
+    cases = [
+        (131, 131, True, None),
+        (70, 150, False, None),
+        (97, 33, True, None),
+        (150, 150, True, 75),
+        (97, 33, True, 2),
+    ]
+    for queries, keys, causal, window in cases:
+        keys = queries if extra == "packed" else keys
+        q, g = random.normal(size=(2, 2, 2, queries, size)).astype(dtype)
+        k, v = random.normal(size=(2, 2, 1, keys, size)).astype(dtype)
+        options = {"is_causal": causal, "window": window, "enable_gqa": True}
+        allowed = np.tri(queries, keys, 0 if causal else keys) > np.tri(queries, keys, -(window or queries))
+        if extra == "mask":
+            options["attn_mask"] = mask = random.random((2, 1, queries, keys)) < 0.7
             mask[:, :, 3] = False
+            allowed = allowed & mask
+        if extra == "packed":
+            segments = np.stack([np.searchsorted(ends, np.arange(keys)) for ends in ([0, 1, 40, 63, 64], [keys - 9])])
+            options |= {"segments": segments, "softcap": 2.0}
+            allowed = allowed & (segments[:, None, :, None] == segments[:, None, None, :])
         inputs = [wg.tensor(each, requires_grad=True) for each in (q, k, v)]
-        out = scaled_dot_product_attention(*inputs, mask, is_causal=causal, enable_gqa=True)
+        out = scaled_dot_product_attention(*inputs, **options)
         out.backward(g)
-        for found, expected in zip((out, *(each.grad for each in inputs)), reference(q, k, v, g, allowed), strict=True):
-            np.testing.assert_allclose(found.numpy(), expected, rtol=tolerance, atol=tolerance)
+        expected = reference(q, k, v, g, allowed, options.get("softcap"))
+        for found, wanted in zip((out, *(each.grad for each in inputs)), expected, strict=True):
+            np.testing.assert_allclose(found.numpy(), wanted, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("size", "masking"), [(64, "causal"), (24, "mask"), (80, "none")])
-def test_tiled_kernels(size, masking):
-    if size > 64 and stream.caps.workgroup_bytes <= 16384:
-        pytest.skip("heads this wide do not fit in 16 KiB of workgroup memory")
-    with gpu_kernels():
-        assert flash.blocking(stream.caps, "keys", wg.float32, size).family == "tiled"
-        check("float32", size, masking, 2e-5)
+def families(dtype, size):
+    return {plan_for(stream.caps, stage, dtype, size).family for stage in STAGES}
 
 
-@pytest.mark.parametrize(("dtype", "masking", "tolerance"), [("float32", "causal", 2e-5), ("float16", "mask", 3e-3)])
-def test_serial_kernels(dtype, masking, tolerance):
+@pytest.mark.parametrize(
+    ("profile", "size", "extra"), [("nvidia", 64, None), ("unknown", 24, "mask"), ("apple", 256, "packed")]
+)
+def test_tiled_kernels(profile, size, extra):
+    with gpu_kernels(profile=PROFILES[profile]):
+        assert families(wg.float32, size) == {"tiled"}
+        check("float32", size, 2e-5, extra)
+
+
+@pytest.mark.parametrize(("dtype", "extra", "tolerance"), [("float32", "packed", 2e-5), ("float16", "mask", 3e-3)])
+def test_serial_kernels(dtype, extra, tolerance):
     with stream.limited(is_cpu=True, matrices=None):
-        check(dtype, 16, masking, tolerance)
+        check(dtype, 16, tolerance, extra)
 
 
-@pytest.mark.parametrize(("size", "masking"), [(64, "causal"), (16, "mask")])
-def test_kernels_on_subgroup_matrices(size, masking):
+@pytest.mark.parametrize(("size", "extra"), [(64, None), (16, "mask"), (48, "packed")])
+def test_kernels_on_subgroup_matrices(size, extra):
     if stream.caps.matrices is None:
         pytest.skip("this adapter or runtime has no subgroup matrices")
-    assert flash.blocking(stream.caps, "keys", wg.float16, size).family == "matrices"
-    check("float16", size, masking, 4e-3)
+    assert families(wg.float16, size) == {"matrices"}
+    check("float16", size, 4e-3, extra)
+
+
+def test_scores_that_keep_rising_past_the_range_of_float16():
+    random = np.random.default_rng(0)
+    q, (k, v) = np.zeros((1, 2, 150, 64), "f2"), random.normal(size=(2, 1, 1, 150, 64)).astype("f2")
+    q[..., 0], k[..., 0] = np.linspace(-1, 8, 150), 2 * np.arange(150)
+    q[..., 1], k[..., 1] = 1000, 100
+    out = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+    expected = attention(*(each.astype("f8") for each in (q, k, v)), is_causal=True)
+    np.testing.assert_allclose(out.numpy(), expected, atol=4e-3)
 
 
 def test_memory_is_linear_in_the_positions():

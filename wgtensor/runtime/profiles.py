@@ -39,6 +39,17 @@ class Tiling(NamedTuple):
         return ceil_div(m, self.rows) * ceil_div(n, self.columns)
 
 
+class Blocking(NamedTuple):
+    """The shape of an attention kernel, which is `wgsl/attention/<family>.wgsl`."""
+
+    family: Literal["tiled", "matrices"]
+    #: The rows that a workgroup keeps, and those that it streams at a step. They shrink with fragments below 16 × 16.
+    rows: int
+    columns: int
+    #: A lane's share of the rows; on subgroup matrices, a subgroup's, in fragments.
+    lane_rows: int
+
+
 class Speed(NamedTuple):
     """How fast one core works through the tiles of a tiling."""
 
@@ -72,8 +83,17 @@ class Profile:
     #: The candidates, on ordinary arithmetic and on fragments.
     products: Mapping[Tiling, Speed] = field(repr=False)
     convolutions: Mapping[Tiling, Speed] = field(repr=False)
-    #: Attention's (rows of a workgroup, rows of a lane), best first.
-    attention: tuple[tuple[int, int], ...] = ((64, 2), (32, 2), (16, 2), (8, 1))
+    #: Best first. A kernel takes the first that has room for its heads.
+    attention: tuple[Blocking, ...] = (
+        Blocking("matrices", 64, 32, 2),
+        Blocking("matrices", 64, 16, 2),
+        Blocking("matrices", 64, 32, 1),
+        Blocking("matrices", 32, 32, 1),
+        Blocking("matrices", 32, 16, 1),
+        Blocking("tiled", 64, 32, 2),
+        Blocking("tiled", 32, 32, 1),
+        Blocking("tiled", 32, 16, 1),
+    )
 
 
 _HOPPER_TILES = {

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
-from wgtensor.dtypes import DType, float32
+from wgtensor.dtypes import float32
 from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.graph.nodes import needs_grad, record
 from wgtensor.kernels import flash
@@ -23,7 +23,6 @@ from wgtensor.ops.neural.dropout import dropout
 from wgtensor.ops.neural.softmax import softmax
 from wgtensor.ops.precision import product_dtype
 from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape
-from wgtensor.stream import stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -107,12 +106,12 @@ def attend(
     k, v = (_four_axes(astype(each, dtype, copy=False), (*outer[:-1], key_heads)[: len(outer)]) for each in (k, v))
 
     padded = layout.round_up(max(size, value_size), 4)
-    fits = q.size and k.size and v.size and _fits(dtype, padded, max(keys, queries))
-    if dropout_p or needs_grad(mask) or not fits or segments is not None or any(scoring[2:]):
+    fits = q.size and k.size and v.size and flash.fits(dtype, padded, max(keys, queries))
+    if dropout_p or needs_grad(mask) or not fits:
         out = _from_products(q, k, v, mask, segments, dropout_p, scoring)
     else:
         q, k, v = (_widened(each, padded) for each in (q, k, v))
-        out = _flash(q, k, v, mask, flash.Attention(scoring.causal, scoring.scale))
+        out = _flash(q, k, v, mask, segments, scoring)
         out = out if padded == value_size else out[..., :value_size]
     return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
 
@@ -145,28 +144,25 @@ def packed_self_attention(
     scoring = checked_scoring(name, size, None, is_causal, window, softcap)
     if segments is not None:
         segments = _checked_segments(name, segments, (batch,), positions)
-    is_plain = segments is None and not any(scoring[2:])
-    if dropout_p or size % 4 or not qkv.size or not _fits(qkv.dtype, size, positions) or not is_plain:
+    if dropout_p or size % 4 or not qkv.size or not flash.fits(qkv.dtype, size, positions):
         q, k, v = permute_dims(reshape(qkv, (batch, positions, 3, num_heads, size)), (2, 0, 3, 1, 4))
         out = attend(q, k, v, scoring, None, segments, dropout_p)
         return reshape(permute_dims(out, (0, 2, 1, 3)), merged)
 
-    attention, source = flash.Attention(bool(is_causal), 1 / math.sqrt(size)), dense(qkv)
+    source, examples = dense(qkv), None if segments is None else flash.example_bounds(segments)
     shape = (batch, num_heads, positions, size)
-    q_part, k_part, v_part = parts = _parts(shape, 3)
-    out, statistics = attention.forward(
-        with_layout(source, q_part), with_layout(source, k_part), with_layout(source, v_part), None
-    )
+    parts = _parts(shape, 3)
+    out, statistics = flash.Attention(scoring, None, examples).forward(*(with_layout(source, part) for part in parts))
 
-    def backward(gradient: Tensor, source: Tensor, out: Tensor, statistics: Tensor) -> tuple[Tensor]:
-        slopes = allocate(source.shape, source.dtype)
+    def backward(gradient: Tensor, source: Tensor, out: Tensor, statistics: Tensor, examples: Tensor) -> tuple[Tensor]:
+        packed = allocate(source.shape, source.dtype)
         inputs = {key: with_layout(source, part) for key, part in zip("qkv", parts, strict=True)}
         inputs["g"] = with_layout(dense(gradient), out._layout)
-        places = {f"d{key}": with_layout(slopes, part) for key, part in zip("qkv", parts, strict=True)}
-        attention.backward(inputs, None, out, statistics, places)
-        return (slopes,)
+        places = {f"d{key}": with_layout(packed, part) for key, part in zip("qkv", parts, strict=True)}
+        flash.Attention(scoring, None, examples).backward(inputs, out, statistics, places)
+        return (packed,)
 
-    return record(name, with_layout(out, layout.dense(merged)), (qkv,), backward, (source, out, statistics))
+    return record(name, with_layout(out, layout.dense(merged)), (qkv,), backward, (source, out, statistics, examples))
 
 
 def _parts(shape: Shape, count: int) -> list[Layout]:
@@ -174,11 +170,6 @@ def _parts(shape: Shape, count: int) -> list[Layout]:
     _, heads, positions, size = shape
     width = heads * size
     return [layout.strided(shape, (positions * count * width, size, count * width, 1), n * width) for n in range(count)]
-
-
-def _fits(dtype: DType, size: int, steps: int) -> bool:
-    is_serial = flash.blocking(stream.caps, "keys", dtype, size).family == "serial"
-    return size <= flash.MAX_HEAD_SIZE and (not is_serial or steps <= flash.MAX_SERIAL_STEPS)
 
 
 def _outer_shape(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Shape, int]:
@@ -231,26 +222,27 @@ def _widened(x: Tensor, size: int) -> Tensor:
     return x if x.shape[-1] == size else concat([x, filled((*x.shape[:-1], size - x.shape[-1]), 0, x.dtype)], axis=-1)
 
 
-def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, attention: flash.Attention) -> Tensor:
+def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, segments: Tensor | None, scoring: Scoring) -> Tensor:
     first, second, third = (flash.aligned(each) for each in (q, k, v))
     if mask is not None:
         # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
         mask = with_layout(mask, layout.broadcast(mask._layout, mask.shape, _NAME))
-    out, statistics = attention.forward(first, second, third, mask)
+    examples = None if segments is None else flash.example_bounds(segments)
+    out, statistics = flash.Attention(scoring, mask, examples).forward(first, second, third)
 
     def backward(gradient: Tensor, *saved: Tensor) -> list[Tensor]:
-        q, k, v, mask, out, statistics = saved
+        q, k, v, mask, examples, out, statistics = saved
         (batch, key_heads, keys, size), heads = k.shape, q.shape[1]
         pair = allocate((batch, keys, 2, key_heads, heads // key_heads, size), k.dtype)
         dk, dv = (with_layout(pair, part) for part in _parts((batch, heads, keys, size), 2))
         dq = flash.by_position(q)
         inputs = {"q": q, "k": k, "v": v, "g": flash.aligned(gradient)}
-        attention.backward(inputs, mask, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
+        flash.Attention(scoring, mask, examples).backward(inputs, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
         if heads != key_heads:
             pair = reduce(pair, "sum", (4,))
         return [dq, *(with_layout(pair, part) for part in _parts(k.shape, 2))]
 
-    return record(_NAME, out, (q, k, v), backward, (first, second, third, mask, out, statistics))
+    return record(_NAME, out, (q, k, v), backward, (first, second, third, mask, examples, out, statistics))
 
 
 def _from_products(

@@ -1,229 +1,339 @@
-// Flash attention on subgroup matrices. Each subgroup keeps one fragment's height of rows in registers, and the
-// workgroup streams {{ t.columns }} rows at a time. Fragments are opaque, so scores visit workgroup memory for the softmax,
-// where a few lanes share each row.
-{% import "attention/common.wgsl" as common with context %}
+// Flash attention on subgroup matrices. A subgroup keeps STRIPS fragments' height of rows in registers, and the
+// sums of their results. In the backward stages two subgroups have the same rows, one for each side, so that a
+// streamed fragment, once loaded, serves twice as many rows.
+//
+// Fragments are opaque, so the dot products visit workgroup memory, a line for each query. There a lane turns a
+// run of one query's into float16 factors, which return as fragments.
+{% from "core/unrolled.wgsl" import unrolled %}
 {% import "core/matrices.wgsl" as matrix %}
-{% set units = caps.matrices %}
-{% set edge = units.m %}
-{% set lanes = t.rows // edge * units.subgroup_size %}
-{% set team = units.subgroup_size // edge %}
-{% set is_forward = stage == "forward" %}
-{% set kept = common.kept[: 1 if is_forward else 2] %}
-{% set first, second = common.streamed %}
-{% set depth = range(size // edge) %}
-{% set breadth = range(t.columns // edge) %}
-{% set rounds = range((t.columns * size // 8 + lanes - 1) // lanes) %}
-{# Regions of `memory`, and the pitch of their rows, in vectors. #}
-{% set input_pitch = size // 8 + 1 %}
-{% set weight_pitch = t.columns // 8 + 1 %}
-{% set sums_pitch = [size, t.columns * kept | length] | max // 4 + 1 %}
-{% set passing = {first: 0, second: t.columns * input_pitch} %}
-{% set sums = 2 * t.columns * input_pitch %}
-{% set weights = sums + t.rows * sums_pitch %}
-{% set known = weights + t.rows * weight_pitch * (common.results | length) %}
-{{ matrix.enable(units) }}
-{{ common.helpers(t.rows, t.columns, 8) }}
+{{ matrix.enable(caps.matrices) }}
+{% include "attention/common.wgsl" %}
 
-var<workgroup> memory: array<vec4u, {{ known + (t.columns if stage == "keys" else 0) }}>;
+alias Kept = array<array<{{ "Left" if t.kept_left else "Right" }}, DEPTH>, STRIPS>;
+alias Results = array<array<Sums, RESULT_DEPTH>, STRIPS>;
+alias Run = array<Score, RUN>;
+
+// The streamed tiles, the products and the factors. Kept rows enter through all of it, and results leave.
+var<workgroup> memory: array<vec4u, MEMORY>;
+
+struct Place {
+    lane: u32,
+    subgroup: u32,
+    subgroup_lane: u32,
+    side: u32,
+    // The subgroup's first row in the block.
+    row: u32,
+    // Within a step, the lane's query and the first of its keys.
+    query: u32,
+    key: u32,
+}
+var<private> my: Place;
 
 fn floats(place: u32) -> vec4f {
     return bitcast<vec4f>(memory[place]);
 }
 
-fn halves(low: vec4f, high: vec4f) -> vec4u {
-    return vec4u(bitcast<vec2u>(vec4<f16>(low)), bitcast<vec2u>(vec4<f16>(high)));
+fn load_kept(kept: ptr<function, Kept>, block: Block) {
+    let scratch = my.subgroup * HEIGHT * PITCH;
+    {% call unrolled(round=t.height * t.vectors // t.subgroup_size) %}
+        let item = my.subgroup_lane + round * SUBGROUP_SIZE;
+        let start = kept_row(my.side, block, block.row + my.row + item / VECTORS);
+        memory[scratch + item / VECTORS * PITCH + item % VECTORS] = kept_get(my.side, start + item % VECTORS);
+    {% endcall %}
+    workgroupBarrier();
+    {% call unrolled(i=t.strips, d=t.depth) %}
+        let place = scratch + i * EDGE * PITCH + d * EDGE / 8u;
+        (*kept)[i][d] = {{ matrix.load("Left" if t.kept_left else "Right", "memory", "place", t.pitch, not t.kept_left) }};
+    {% endcall %}
+    workgroupBarrier();
 }
 
-{% macro each_item() %}
-{% for round in rounds %}
-{% set item = "min(lane + %du, %du)" % (round * lanes, t.columns * size // 8 - 1) %}
-{{ caller(round, item ~ " / %du" % (size // 8), item ~ " %% %du" % (size // 8)) }}
-{%- endfor %}
-{% endmacro %}
+// A tile that both products of a step read has two places, so that the next can arrive between them.
+fn tile(side: u32, step: u32) -> u32 {
+    return select(step % QK_TILES, QK_TILES + step % GV_TILES, side == GV) * COLUMNS * PITCH;
+}
 
-{% macro fetch(step) %}
-        if {{ step }} < block.steps {
-            let column = step_column(block, {{ step }});
-{% call(round, line, within) each_item() %}
-{% for name in common.streamed %}
-            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block, column + {{ line }}) + {{ within }});
-{% endfor %}
-{% endcall %}
-{% if stage == "keys" %}
-            known_held = statistics_get(statistics_row(block, column + lane % {{ t.columns }}u));
-{% endif %}
-        }
-{% endmacro %}
+// A lane's part of the next tiles, on its way from storage.
+var<private> held: array<array<vec4u, ROUNDS>, 2>;
 
-{# Stores the dot products of the kept rows with the passing ones, from vector `offset` of each row of sums. #}
-{% macro products(name, other, offset) %}
-{% for j in breadth %}
-        {
-            var total = Sums();
-{% for d in depth %}
-            {{ matrix.multiply_add("total", name ~ d, matrix.load("Right", "memory", "%du" % (passing[other] + j * edge * input_pitch + d * edge // 8), input_pitch, true)) }}
-{% endfor %}
-            {{ matrix.store("memory", "sums + %du" % (offset + j * edge // 4), "total", sums_pitch) }}
-        }
-{% endfor %}
-{% endmacro %}
+fn tile_item(round: u32) -> u32 {
+    let item = my.lane + round * LANES;
+    return select(min(item, COLUMNS * VECTORS - 1u), item, COLUMNS * VECTORS % LANES == 0u);
+}
 
-{% macro accumulate(into, other, which) %}
-{% for j in breadth %}
-        let {{ into }}_weights{{ j }} = {{ matrix.load("Left", "memory", "weights + %du" % (which * t.rows * weight_pitch + j * edge // 8), weight_pitch) }};
-{% for d in depth %}
-        {{ matrix.multiply_add(into ~ d, into ~ "_weights" ~ j, matrix.load("Right", "memory", "%du" % (passing[other] + j * edge * input_pitch + d * edge // 8), input_pitch)) }}
-{% endfor %}
-{% endfor %}
-{% endmacro %}
+// Past the last step this loads rows that nothing uses, which costs less than a branch.
+fn fetch(side: u32, block: Block, step: u32) {
+    {% call unrolled(round=t.rounds) %}
+        let item = tile_item(round);
+        let start = streamed_row(side, block, step_column(block, step) + item / VECTORS);
+        held[side][round] = streamed_get(side, start + item % VECTORS);
+    {% endcall %}
+}
 
-{% macro store_sums(name) %}
-{% for d in depth %}
-        {{ matrix.store("memory", "sums + %du" % (d * edge // 4), name ~ d, sums_pitch) }}
-{% endfor %}
-{% endmacro %}
+fn stash(side: u32, step: u32) {
+    {% call unrolled(round=t.rounds) %}
+        let item = tile_item(round);
+        memory[tile(side, step) + item / VECTORS * PITCH + item % VECTORS] = held[side][round];
+    {% endcall %}
+}
 
-{% macro across_team(name, combine) %}
-{% for reach in (1, 2, 4, 8) if reach < team %}
-        {{ name }} = {{ combine % (name, "subgroupShuffleXor(%s, %du)" % (name, reach * edge)) }};
-{% endfor %}
-{% endmacro %}
+// Where a row and a column meet in a table that has a line for each query, and `width` numbers in a vector.
+fn meeting(row: u32, column: u32, pitch: u32, width: u32) -> u32 {
+    return select(row * pitch + column / width, column * pitch + row / width, KEEPS_KEYS);
+}
 
-{% set my_scores = t.columns // 4 // team %}
-{% set my_results = size // 4 // team %}
-{{ matrix.entry(units, t.rows // edge) }} {
-    let block = find_block(group_index(id));
-    let sums = {{ sums }}u + subgroup * {{ edge * sums_pitch }}u;
-    let weights = {{ weights }}u + subgroup * {{ edge * weight_pitch }}u;
-    let line = subgroup_lane % {{ edge }}u;
-    let member = subgroup_lane / {{ edge }}u;
-    let row = block.row + subgroup * {{ edge }}u + line;
-    let my_sums = sums + line * {{ sums_pitch }}u;
-    let my_weights = weights + line * {{ weight_pitch }}u + member * {{ my_scores // 2 }}u;
-{% for name in common.streamed %}
-   {% for round in rounds %} var {{ name }}_held{{ round }} = vec4u();{% endfor %}
-
-{% endfor %}
-{% if stage == "keys" %}
-    var known_held = vec4f();
-{% endif %}
-{{ fetch("0u") }}
-{% for name in kept %}
-{% for d in range(size // 8 // team) %}
-    memory[my_sums + member + {{ loop.index0 * team + kept.index(name) * size // 8 }}u] = {{ name }}_get({{ name }}_row(block, row) + member + {{ d * team }}u);
-{% endfor %}
-{% endfor %}
-    workgroupBarrier();
-{% for name in kept %}
-{% for d in depth %}
-    let {{ name }}{{ d }} = {{ matrix.load("Left", "memory", "sums + %du" % ((kept.index(name) * size + d * edge) // 8), sums_pitch) }};
-{% endfor %}
-{% endfor %}
-{% if is_forward %}
-    var peak = NO_PEAK;
-    var mass = 0.0;
-   {% for h in range(my_results) %} var out{{ h }} = vec4f();{% endfor %}
-
+// Stores the dot products of the subgroup's rows with the streamed ones.
+fn multiply(kept: ptr<function, Kept>, step: u32) {
+    var products: array<array<Sums, BREADTH>, STRIPS>;
+    let start = tile(my.side, step);
+    {% call unrolled(d=t.depth, j=t.breadth) %}
+        let place = start + j * EDGE * PITCH + d * EDGE / 8u;
+        let streamed = {{ matrix.load("Right" if t.kept_left else "Left", "memory", "place", t.pitch, t.kept_left) }};
+        {% call unrolled(i=t.strips) %}
+{% if t.kept_left %}
+            {{ matrix.multiply_add("products[i][j]", "(*kept)[i][d]", "streamed") }}
 {% else %}
-{% for name in common.results %}
-   {% for d in depth %} var {{ name }}{{ d }} = Sums();{% endfor %}
+            {{ matrix.multiply_add("products[i][j]", "streamed", "(*kept)[i][d]") }}
+{% endif %}
+        {% endcall %}
+    {% endcall %}
+    let corner = PRODUCTS + my.side * KEYS / 4u + meeting(my.row, 0u, PRODUCT_PITCH, 4u);
+    {% call unrolled(i=t.strips, j=t.breadth) %}
+        let place = corner + meeting(i * EDGE, j * EDGE, PRODUCT_PITCH, 4u);
+        {{ matrix.store("memory", "place", "products[i][j]", t.product_pitch, t.kept_left == t.keeps_keys) }}
+    {% endcall %}
+}
 
-{% endfor %}
-{% endif %}
-{% if stage == "queries" %}
-    let known = statistics_get(statistics_row(block, row));
-{% endif %}
+fn my_products(side: u32) -> u32 {
+    return PRODUCTS + my.query * PRODUCT_PITCH + (side * KEYS + my.key) / 4u;
+}
 
-    for (var step = 0u; step < block.steps; step++) {
-        let column = step_column(block, step) + member * {{ 4 * my_scores }}u;
-{% call(round, line, within) each_item() %}
-{% for name in common.streamed %}
-        memory[{{ passing[name] }}u + {{ line }} * {{ input_pitch }}u + {{ within }}] = {{ name }}_held{{ round }};
-{% endfor %}
-{% endcall %}
-{% if stage == "keys" %}
-        memory[{{ known }}u + lane % {{ t.columns }}u] = bitcast<vec4u>(known_held);
-{% endif %}
-        workgroupBarrier();
-{{ fetch("step + 1u") }}
-{{ products(kept[0], first, 0) }}
-{% if not is_forward %}
-{{ products(kept[1], second, t.columns // 4) }}
-{% endif %}
-        workgroupBarrier();
-{% for j in range(my_scores) %}
-        let s{{ j }} = scores(floats(my_sums + member * {{ my_scores }}u + {{ j }}u), block, row, column + {{ 4 * j }}u, 1u);
-{% endfor %}
-{% if is_forward %}
-        var higher = peak;
-{% for j in range(my_scores) %}
-        higher = max(higher, largest(s{{ j }}));
-{% endfor %}
-{{ across_team("higher", "max(%s, %s)") }}
-        let fade = exp(peak - higher);
-        peak = higher;
-        mass *= fade;
-{% for j in range(my_scores) %}
-        let p{{ j }} = exp(s{{ j }} - higher);
-        mass += dot(p{{ j }}, vec4f(1.0));
-{% endfor %}
-{% else %}
-{% for j in range(my_scores) %}
-{% if stage == "keys" %}
-        let known{{ j }} = transpose(mat4x4f({% for i in range(4) %}floats({{ known + 4 * j + i }}u + member * {{ 4 * my_scores }}u), {% endfor %}));
-{% endif %}
-{% set these = "known%d" % j if stage == "keys" else "known" %}
-        let p{{ j }} = exp(s{{ j }} - {{ these }}[0]) * {{ these }}[1];
-        let slope{{ j }} = p{{ j }} * (floats(my_sums + member * {{ my_scores }}u + {{ t.columns // 4 + j }}u) - {{ these }}[2]) * params.scale;
-{% endfor %}
-{% endif %}
-{% for name in {"forward": ("p",), "queries": ("slope",), "keys": ("slope", "p")}[stage] %}
-{% set region = loop.index0 * t.rows * weight_pitch %}
-{% for j in range(0, my_scores, 2) %}
-        memory[my_weights + {{ region + j // 2 }}u] = halves({{ name }}{{ j }}, {{ name }}{{ j + 1 }});
-{% endfor %}
-{% endfor %}
-        workgroupBarrier();
-{% if is_forward %}
-        // Fragments cannot be rescaled by row, so each step's part joins the result in plain registers.
-       {% for d in depth %} var part{{ d }} = Sums();{% endfor %}
+fn my_query(block: Block, step: u32) -> u32 {
+    return select(block.row, step_column(block, step), KEEPS_KEYS) + my.query;
+}
 
-{{ accumulate("part", "v", 0) }}{{ store_sums("part") }}
-        workgroupBarrier();
-{% for h in range(my_results) %}
-        out{{ h }} = out{{ h }} * fade + floats(my_sums + member * {{ my_results }}u + {{ h }}u);
-{% endfor %}
-{% else %}
-{% for name in common.results %}
-{{ accumulate(name, common.streamed[loop.index0], loop.index0) }}
-{% endfor %}
-        workgroupBarrier();
-{% endif %}
+fn find_scores(scores: ptr<function, Run>, block: Block, step: u32) {
+    let query = my_query(block, step);
+    let key = select(step_column(block, step), block.row, KEEPS_KEYS) + my.key;
+    {% call unrolled(j=t.run // 4) %}
+        let products = floats(my_products(QK) + j);
+        {% call unrolled(n=4) %}
+            (*scores)[4u * j + n] = score(products[n], block, query, key + 4u * j + n);
+        {% endcall %}
+    {% endcall %}
+    if !is_clear(block, step) {
+        var seen = keys_seen(block.batch, query);
+        seen.end = select(0u, seen.end, query < params.queries);
+    {% call unrolled(j=t.run) %}
+        (*scores)[j].value = hidden_outside(seen, key + j, (*scores)[j].value);
+    {% endcall %}
     }
+}
 
-{% for name in common.results %}
-    {
-{% if is_forward %}
-{{ across_team("mass", "%s + %s") }}
-        let share = inverse_mass(mass);
-        if row < params.queries && member == 0u {
-            statistics_set(statistics_row(block, row), vec4f(peak, share, 0.0, 0.0));
-        }
-{% for h in range(my_results) %}
-        memory[my_sums + member * {{ my_results }}u + {{ h }}u] = bitcast<vec4u>(out{{ h }} * share);
-{% endfor %}
-{% else %}
+fn share(factors: ptr<function, array<vec4f, RUN / 4u>>, side: u32) {
+    let start = FACTORS + my.query * FACTOR_PITCH + (side * KEYS + my.key) / 8u;
+    {% call unrolled(j=t.run // 8) %}
+        let low = bitcast<vec2u>(vec4<f16>((*factors)[2u * j]));
+        memory[start + j] = vec4u(low, bitcast<vec2u>(vec4<f16>((*factors)[2u * j + 1u])));
+    {% endcall %}
+}
+
+// The two subgroups of the keys stage each sum one result. Those of the queries stage each sum half of the only one.
+fn result_side() -> u32 {
+    return select(QK, my.side, KEEPS_KEYS);
+}
+
+fn result_column() -> u32 {
+    return my.side * (DEPTH - RESULT_DEPTH) * EDGE;
+}
+
+// Adds the streamed rows of one side, times the shared factors, to the results.
+fn accumulate(results: ptr<function, Results>, side: u32, step: u32) {
+    var factors: array<Left, STRIPS>;
+    let corner = FACTORS + result_side() * KEYS / 8u + meeting(my.row, 0u, FACTOR_PITCH, 8u);
+    let start = tile(side, step) + result_column() / 8u;
+    {% call unrolled(j=t.breadth) %}
+        {% call unrolled(i=t.strips) %}
+            let place = corner + meeting(i * EDGE, j * EDGE, FACTOR_PITCH, 8u);
+            factors[i] = {{ matrix.load("Left", "memory", "place", t.factor_pitch, t.keeps_keys) }};
+        {% endcall %}
+        {% call unrolled(d=t.result_depth) %}
+            let place = start + j * EDGE * PITCH + d * EDGE / 8u;
+            let streamed = {{ matrix.load("Right", "memory", "place", t.pitch) }};
+            {% call unrolled(i=t.strips) %}
+                {{ matrix.multiply_add("(*results)[i][d]", "factors[i]", "streamed") }}
+            {% endcall %}
+        {% endcall %}
+    {% endcall %}
+}
+
+// Results leave PIECE fragments' width at a time.
+fn store(results: ptr<function, Results>, block: Block) {
+    const WIDTH = PIECE * EDGE / 4u;
+    let scratch = my.subgroup * HEIGHT * PIECE_PITCH;
+    {% call unrolled(piece=t.result_depth // t.piece) %}
         workgroupBarrier();
-{{ store_sums(name) }}
-{% endif %}
+        {% call unrolled(i=t.strips, d=t.piece) %}
+            let place = scratch + i * EDGE * PIECE_PITCH + d * EDGE / 4u;
+            {{ matrix.store("memory", "place", "(*results)[i][piece * PIECE + d]", t.piece_pitch) }}
+        {% endcall %}
         workgroupBarrier();
-        for (var i = subgroup_lane; i < {{ edge * size // 4 }}u; i += {{ units.subgroup_size }}u) {
-            let written = block.row + subgroup * {{ edge }}u + i / {{ size // 4 }}u;
-            if written < {{ common.rows }} {
-                let value = floats(sums + i / {{ size // 4 }}u * {{ sums_pitch }}u + i % {{ size // 4 }}u);
-                result_set({{ name }}_row(block, written) + i % {{ size // 4 }}u, value);
+        for (var item = my.subgroup_lane; item < HEIGHT * WIDTH; item += SUBGROUP_SIZE) {
+            let row = my.row + item / WIDTH;
+            let value = floats(scratch + item / WIDTH * PIECE_PITCH + item % WIDTH) * row_factor(row);
+            let vector = result_column() / 4u + piece * WIDTH + item % WIDTH;
+            // The halves of an odd number of fragments overlap.
+            let is_repeat = my.side != result_side() && vector < RESULT_DEPTH * EDGE / 4u;
+            if block.row + row < row_count() && !is_repeat {
+                result_set(result_row(result_side(), block, block.row + row) + vector, value);
             }
         }
+    {% endcall %}
+}
+
+{% if t.stage == "forward" %}
+// Fragments are slow to rescale by row, so a query's peak moves only when a score passes it by this much. Its
+// weights then stay below e^8, which float16 holds as precisely as it holds 1.
+const HEADROOM = 8.0;
+
+// The last step, counted from 1, at which a peak moved.
+var<workgroup> moved: atomic<u32>;
+var<workgroup> inverse_masses: array<f32, ROWS>;
+
+fn row_factor(row: u32) -> f32 {
+    return inverse_masses[row];
+}
+
+fn rescale(results: ptr<function, Results>, fade: f32) {
+    {% call unrolled(d=t.depth) %}
+        let corner = PRODUCTS + my.row * PRODUCT_PITCH;
+        {% call unrolled(i=t.strips) %}
+            {{ matrix.store("memory", "corner + i * EDGE * PRODUCT_PITCH", "(*results)[i][d]", t.product_pitch) }}
+        {% endcall %}
+        workgroupBarrier();
+        for (var vector = my.key / RUN; vector < EDGE / 4u; vector += TEAM) {
+            let place = PRODUCTS + my.query * PRODUCT_PITCH + vector;
+            memory[place] = bitcast<vec4u>(floats(place) * fade);
+        }
+        workgroupBarrier();
+        {% call unrolled(i=t.strips) %}
+            (*results)[i][d] = {{ matrix.load("Sums", "memory", "corner + i * EDGE * PRODUCT_PITCH", t.product_pitch) }};
+        {% endcall %}
+        workgroupBarrier();
+    {% endcall %}
+}
+
+fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Block) {
+    var peak = NO_PEAK;
+    var masses = vec4f(0.0);
+    var scores: Run;
+    var shares: array<vec4f, RUN / 4u>;
+    if my.lane == 0u {
+        atomicStore(&moved, 0u);
     }
-{% endfor %}
+    stash(QK, 0u);
+    fetch(QK, block, 1u);
+    workgroupBarrier();
+    for (var step = 0u; step < block.steps; step++) {
+        multiply(kept, step);
+        workgroupBarrier();
+        find_scores(&scores, block, step);
+        var highest = peak;
+        {% call unrolled(j=t.run) %}
+            highest = max(highest, scores[j].value);
+        {% endcall %}
+        {% call unrolled(n=t.team.bit_length() - 1) %}
+            highest = max(highest, subgroupShuffleXor(highest, HEIGHT << n));
+        {% endcall %}
+        var fade = 1.0;
+        if highest > peak + HEADROOM {
+            if any(masses != vec4f(0.0)) {
+                atomicStore(&moved, step + 1u);
+            }
+            fade = exp(peak - highest);
+            masses *= fade;
+            peak = highest;
+        }
+        {% call unrolled(j=t.run // 4) %}
+            shares[j] = exp(vec4f(scores[4u * j].value, scores[4u * j + 1u].value, scores[4u * j + 2u].value, scores[4u * j + 3u].value) - peak);
+            masses += shares[j];
+        {% endcall %}
+        share(&shares, QK);
+        stash(QK, step + 1u);
+        stash(GV, step);
+        fetch(QK, block, step + 2u);
+        fetch(GV, block, step + 1u);
+        // This load is a barrier too.
+        if workgroupUniformLoad(&moved) == step + 1u {
+            rescale(results, fade);
+        }
+        accumulate(results, GV, step);
+    }
+
+    var mass = dot(masses, vec4f(1.0));
+    {% call unrolled(n=t.team.bit_length() - 1) %}
+        mass += subgroupShuffleXor(mass, HEIGHT << n);
+    {% endcall %}
+    if my.key == 0u {
+        inverse_masses[my.query] = inverse_mass(mass);
+        if block.row + my.query < params.queries {
+            statistics_set(statistics_row(block, block.row + my.query), vec4f(peak, inverse_mass(mass), 0.0, 0.0));
+        }
+    }
+}
+{% else %}
+fn row_factor(row: u32) -> f32 {
+    return 1.0;
+}
+
+fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Block) {
+    var scores: Run;
+    var shares: array<vec4f, RUN / 4u>;
+    var gradients: array<vec4f, RUN / 4u>;
+    var statistics = statistics_get(statistics_row(block, my_query(block, 0u)));
+    stash(QK, 0u);
+    stash(GV, 0u);
+    fetch(QK, block, 1u);
+    fetch(GV, block, 1u);
+    workgroupBarrier();
+    for (var step = 0u; step < block.steps; step++) {
+        multiply(kept, step);
+        workgroupBarrier();
+        find_scores(&scores, block, step);
+        {% call unrolled(j=t.run // 4) %}
+            let weight_gradients = floats(my_products(GV) + j);
+            {% call unrolled(n=4) %}
+                shares[j][n] = weight(scores[4u * j + n], statistics);
+                gradients[j][n] = product_gradient(scores[4u * j + n], statistics, weight_gradients[n]);
+            {% endcall %}
+        {% endcall %}
+        share(&gradients, QK);
+        if KEEPS_KEYS {
+            share(&shares, GV);
+            statistics = statistics_get(statistics_row(block, my_query(block, step + 1u)));
+        }
+        stash(QK, step + 1u);
+        stash(GV, step + 1u);
+        fetch(QK, block, step + 2u);
+        fetch(GV, block, step + 2u);
+        workgroupBarrier();
+        accumulate(results, result_side(), step);
+    }
+}
+{% endif %}
+
+{{ matrix.entry(caps.matrices, t.lanes // t.subgroup_size) }} {
+    let block = find_block(group_index(id));
+    // The lanes of a query lie SPACING apart. In the forward stage they are in one subgroup, and can shuffle.
+    let index = subgroup * SUBGROUP_SIZE + subgroup_lane;
+    let query = index / (SPACING * TEAM) * SPACING + index % SPACING;
+    my = Place(index, subgroup, subgroup_lane, subgroup % SIDES, subgroup / SIDES * HEIGHT, query, index / SPACING % TEAM * RUN);
+
+    var kept: Kept;
+    var results: Results;
+    fetch(QK, block, 0u);
+    fetch(GV, block, 0u);
+    load_kept(&kept, block);
+    attend(&kept, &results, block);
+    store(&results, block);
 }

@@ -1,76 +1,94 @@
-// Attention with one lane for each kept row, and no workgroup memory: for software adapters, and for heads too
-// wide for tiles. All lanes read the same streamed row.
-{% import "attention/common.wgsl" as common with context %}
-{% set vectors = range(size // 4) %}
-{{ common.helpers(t.rows, 1, 4) }}
+// Attention with one lane for each kept row, and no workgroup memory: for software adapters, and where no tiles
+// fit. All lanes read the same streamed row.
+{% from "core/unrolled.wgsl" import unrolled %}
+{% include "attention/common.wgsl" %}
 
-{% macro load(name, row) %}
-    let {{ name }}_start = {{ name }}_row(block, {{ row }});
-{% for d in vectors %}
-    let {{ name }}{{ d }} = {{ name }}_get({{ name }}_start + {{ d }}u);
+alias Row = array<vec4f, VECTORS>;
+{% for role in ("kept", "streamed") %}
+
+fn load_{{ role }}(into: ptr<function, Row>, side: u32, block: Block, row: u32) {
+    let start = {{ role }}_row(side, block, row);
+    {% call unrolled(d=t.vectors) %}
+        (*into)[d] = {{ role }}_get(side, start + d);
+    {% endcall %}
+}
 {% endfor %}
-{% endmacro %}
 
-{% macro product(a, b) -%}
-dot({% for d in vectors %}{{ " + " if d }}{{ a }}{{ d }} * {{ b }}{{ d }}{% endfor %}, vec4f(1.0))
-{%- endmacro %}
+fn product(a: ptr<function, Row>, b: ptr<function, Row>) -> f32 {
+    var sums = (*a)[0] * (*b)[0];
+    {% call unrolled(d=t.vectors - 1) %}
+        sums += (*a)[d + 1u] * (*b)[d + 1u];
+    {% endcall %}
+    return dot(sums, vec4f(1.0));
+}
 
-@compute @workgroup_size({{ t.rows }})
+fn accumulate(sums: ptr<function, Row>, fade: f32, factor: f32, row: ptr<function, Row>) {
+    {% call unrolled(d=t.vectors) %}
+        (*sums)[d] = (*sums)[d] * fade + factor * (*row)[d];
+    {% endcall %}
+}
+
+fn store(sums: ptr<function, Row>, factor: f32, side: u32, block: Block, row: u32) {
+    let start = result_row(side, block, row);
+    {% call unrolled(d=t.vectors) %}
+        result_set(start + d, (*sums)[d] * factor);
+    {% endcall %}
+}
+
+@compute @workgroup_size(ROWS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let block = find_block(group_index(id));
     let row = block.row + lane;
-{{ load(common.kept[0], "row") }}
-{% if stage == "forward" %}
+    let met = columns_met(block.batch, row);
+    var kept_qk: Row;
+    var streamed_qk: Row;
+    var streamed_gv: Row;
+    var sums: Row;
+    load_kept(&kept_qk, QK, block, row);
+{% if t.stage == "forward" %}
     var peak = NO_PEAK;
     var mass = 0.0;
 {% else %}
-{{ load(common.kept[1], "row") }}
+    var kept_gv: Row;
+    load_kept(&kept_gv, GV, block, row);
 {% endif %}
-{% if stage == "queries" %}
-    let known = statistics_get(statistics_row(block, row));
+{% if t.stage == "queries" %}
+    let statistics = statistics_get(statistics_row(block, row));
+{% elif t.stage == "keys" %}
+    var value_sums: Row;
 {% endif %}
-{% for name in common.results %}
-   {% for d in vectors %} var {{ name }}{{ d }} = vec4f();{% endfor %}
-
-{% endfor %}
 
     for (var step = 0u; step < block.steps; step++) {
         let column = step_column(block, step);
-{% for name in common.streamed %}
-{{ load(name, "column") | indent(4, true) }}
-{% endfor %}
-        let s = score({{ product("q", "k") }}, block, row, column);
-{% if stage == "forward" %}
-        let higher = max(peak, s);
+        load_streamed(&streamed_qk, QK, block, column);
+        load_streamed(&streamed_gv, GV, block, column);
+        var s = score(product(&kept_qk, &streamed_qk), block, select(row, column, KEEPS_KEYS), select(column, row, KEEPS_KEYS));
+        s.value = hidden_outside(met, column, s.value);
+{% if t.stage == "forward" %}
+        let higher = max(peak, s.value);
         let fade = exp(peak - higher);
-        let p = exp(s - higher);
+        let share = exp(s.value - higher);
         peak = higher;
-        mass = mass * fade + p;
-{% for d in vectors %}
-        out{{ d }} = out{{ d }} * fade + p * v{{ d }};
-{% endfor %}
+        mass = mass * fade + share;
+        accumulate(&sums, fade, share, &streamed_gv);
 {% else %}
-{% if stage == "keys" %}
-        let known = statistics_get(statistics_row(block, column));
+{% if t.stage == "keys" %}
+        let statistics = statistics_get(statistics_row(block, column));
+        accumulate(&value_sums, 1.0, weight(s, statistics), &streamed_gv);
 {% endif %}
-        let p = exp(s - known.x) * known.y;
-        let slope = p * ({{ product("g", "v") }} - known.z) * params.scale;
-{% for d in vectors %}
-        {{ "dq{0} += slope * k{0};".format(d) if stage == "queries" else "dk{0} += slope * q{0}; dv{0} += p * g{0};".format(d) }}
-{% endfor %}
+        accumulate(&sums, 1.0, product_gradient(s, statistics, product(&kept_gv, &streamed_gv)), &streamed_qk);
 {% endif %}
     }
 
-    if row < {{ common.rows }} {
-{% if stage == "forward" %}
-        let share = inverse_mass(mass);
-        statistics_set(statistics_row(block, row), vec4f(peak, share, 0.0, 0.0));
+    if row < row_count() {
+{% if t.stage == "forward" %}
+        statistics_set(statistics_row(block, row), vec4f(peak, inverse_mass(mass), 0.0, 0.0));
+        store(&sums, inverse_mass(mass), QK, block, row);
+{% else %}
+        store(&sums, 1.0, QK, block, row);
 {% endif %}
-{% for name in common.results %}
-        let {{ name }}_start = {{ name }}_row(block, row);
-{% for d in vectors %}
-        result_set({{ name }}_start + {{ d }}u, {{ name }}{{ d }}{{ " * share" if stage == "forward" }});
-{% endfor %}
-{% endfor %}
+{% if t.stage == "keys" %}
+        store(&value_sums, 1.0, GV, block, row);
+{% endif %}
     }
 }

@@ -1,233 +1,294 @@
-// Flash attention in float32. A workgroup keeps {{ t.rows }} rows and streams 32 at a time. Lanes form a grid 8 wide:
-// lane (x, y) has the rows y + {{ t.rows // t.lane_rows }} i, the streamed columns x + 8 j, and the result vectors x + 8 h.
-// XOR swizzles take the place of padding, for which there is no room.
-{% import "attention/common.wgsl" as common with context %}
-{% set vectors = size // 4 %}
-{% set pitch = (vectors + 7) // 8 * 8 %}
-{% set down = t.rows // t.lane_rows %}
-{% set lanes = 8 * down %}
-{% set mine = range(t.lane_rows) %}
-{% set parts = range(pitch // 8) %}
-{% set rounds = range(32 * pitch // lanes) %}
-{# Unrolled loops have constant addresses. Much longer ones would not fit the instruction cache. #}
-{% set unroll = vectors if vectors <= 16 else 8 if vectors % 8 == 0 else 4 if vectors % 4 == 0 else 1 %}
-{% set first, second = common.streamed %}
-{{ common.helpers(t.rows, 32, 4) }}
+// Flash attention in float32. Lanes form a grid 8 wide and DOWN high: lane (x, y) has the rows y + DOWN i, the
+// streamed columns x + 8 j, and the result vectors x + 8 h. XOR swizzles take the place of padding, for which
+// there is no room.
+{% from "core/unrolled.wgsl" import unrolled %}
+{% include "attention/common.wgsl" %}
 
-{% for name in common.kept[: 1 if stage == "forward" else 2] %}
-var<workgroup> {{ name }}_kept: array<vec4f, {{ vectors * t.rows }}>;
-{% endfor %}
-var<workgroup> passing: array<vec4f, {{ 32 * pitch }}>;
-var<workgroup> weights: array<vec4f, {{ 8 * t.rows }}>;
-{% if stage == "forward" %}
-var<workgroup> exchange: array<f32, {{ 8 * t.rows }}>;
+// A number for each of a lane's columns.
+alias Across = vec{{ t.lane_columns }}f;
+alias Products = array<Across, LANE_ROWS>;
+alias Scores = array<array<Score, LANE_COLUMNS>, LANE_ROWS>;
+alias Sums = array<array<vec4f, PARTS>, LANE_ROWS>;
+
+var<workgroup> passing: array<vec4f, COLUMNS * PITCH>;
+var<workgroup> weights: array<Across, 8u * ROWS>;
+
+var<private> lane: u32;
+var<private> x: u32;
+var<private> y: u32;
+
+{% if t.copies_kept %}
+var<workgroup> kept: array<vec4f, SIDES * VECTORS * ROWS>;
+
+fn keep(block: Block) {
+    {% call unrolled(side=t.sides) %}
+        for (var item = lane; item < VECTORS * ROWS; item += LANES) {
+            kept[side * VECTORS * ROWS + item] = kept_get(side, kept_row(side, block, block.row + item % ROWS) + item / ROWS);
+        }
+    {% endcall %}
+}
+
+fn kept_vector(side: u32, block: Block, row: u32, d: u32) -> vec4f {
+    return kept[(side * VECTORS + d) * ROWS + row];
+}
+{% else %}
+// Workgroup memory has no room for the kept rows, so they are read again at each step.
+fn keep(block: Block) {}
+
+fn kept_vector(side: u32, block: Block, row: u32, d: u32) -> vec4f {
+    return kept_get(side, kept_row(side, block, block.row + row) + d);
+}
+{% endif %}
+
+fn streamed_item(side: u32, block: Block, step: u32, item: u32) -> vec4f {
+    let start = streamed_row(side, block, step_column(block, step) + item / PITCH);
+    return streamed_get(side, start + min(item % PITCH, VECTORS - 1u));
+}
+
+fn set_passing(item: u32, value: vec4f) {
+    passing[item ^ (item / PITCH % 8u)] = value;
+}
+
+// `stash` puts a step's rows in `passing`. Where there are registers to spare, `fetch` has started to load them.
+{% if t.prefetches %}
+var<private> held: array<array<vec4f, ROUNDS>, 2>;
+
+fn fetch(side: u32, block: Block, step: u32) {
+    if step < block.steps {
+    {% call unrolled(round=t.rounds) %}
+        held[side][round] = streamed_item(side, block, step, lane + round * LANES);
+    {% endcall %}
+    }
+}
+
+fn stash(side: u32, block: Block, step: u32) {
+    {% call unrolled(round=t.rounds) %}
+        set_passing(lane + round * LANES, held[side][round]);
+    {% endcall %}
+}
+{% else %}
+fn fetch(side: u32, block: Block, step: u32) {}
+
+fn stash(side: u32, block: Block, step: u32) {
+    for (var item = lane; item < COLUMNS * PITCH; item += LANES) {
+        set_passing(item, streamed_item(side, block, step, item));
+    }
+}
+{% endif %}
+
+// The dot products of this lane's kept rows with its passing ones.
+fn multiply(products: ptr<function, Products>, side: u32, block: Block) {
+    {% call unrolled(i=t.lane_rows) %}
+        (*products)[i] = Across(0.0);
+    {% endcall %}
+    var b: array<vec4f, LANE_COLUMNS>;
+    for (var start = 0u; start < VECTORS; start += VECTORS_AT_ONCE) {
+    {% call unrolled(d=t.vectors_at_once) %}
+        {% call unrolled(j=t.lane_columns) %}
+            b[j] = passing[x * PITCH + ((start + d) ^ x) + 8u * j * PITCH];
+        {% endcall %}
+        {% call unrolled(i=t.lane_rows) %}
+            let a = kept_vector(side, block, y + i * DOWN, start + d);
+            {% call unrolled(j=t.lane_columns) %}
+                (*products)[i][j] = fma(a.w, b[j].w, fma(a.z, b[j].z, fma(a.y, b[j].y, fma(a.x, b[j].x, (*products)[i][j]))));
+            {% endcall %}
+        {% endcall %}
+    {% endcall %}
+    }
+}
+
+fn find_scores(scores: ptr<function, Scores>, block: Block, step: u32) {
+    var products: Products;
+    multiply(&products, QK, block);
+    let first = step_column(block, step) + x;
+    {% call unrolled(i=t.lane_rows, j=t.lane_columns) %}
+        let row = block.row + y + i * DOWN;
+        let column = first + 8u * j;
+        (*scores)[i][j] = score(products[i][j], block, select(row, column, KEEPS_KEYS), select(column, row, KEEPS_KEYS));
+    {% endcall %}
+    if !is_clear(block, step) {
+    {% call unrolled(i=t.lane_rows) %}
+        let met = columns_met(block.batch, block.row + y + i * DOWN);
+        {% call unrolled(j=t.lane_columns) %}
+            (*scores)[i][j].value = hidden_outside(met, first + 8u * j, (*scores)[i][j].value);
+        {% endcall %}
+    {% endcall %}
+    }
+}
+
+fn share(factors: ptr<function, Products>) {
+    {% call unrolled(i=t.lane_rows) %}
+        weights[x * ROWS + (y ^ x) + i * DOWN] = (*factors)[i];
+    {% endcall %}
+}
+
+// Adds the passing rows, times the shared weights, to this lane's part of a result.
+fn accumulate(sums: ptr<function, Sums>) {
+    var factors: Products;
+    for (var start = 0u; start < 8u; start += COLUMNS_AT_ONCE) {
+    {% call unrolled(offset=t.columns_at_once) %}
+        let c = start + offset;
+        {% call unrolled(i=t.lane_rows) %}
+            factors[i] = weights[c * ROWS + (y ^ c) + i * DOWN];
+        {% endcall %}
+        {% call unrolled(j=t.lane_columns, h=t.parts) %}
+            let b = passing[c * PITCH + (x ^ c) + 8u * (j * PITCH + h)];
+            {% call unrolled(i=t.lane_rows) %}
+                (*sums)[i][h] = fma(vec4f(factors[i][j]), b, (*sums)[i][h]);
+            {% endcall %}
+        {% endcall %}
+    {% endcall %}
+    }
+}
+
+fn store(sums: ptr<function, Sums>, side: u32, block: Block) {
+    {% call unrolled(i=t.lane_rows, h=t.parts) %}
+        let row = block.row + y + i * DOWN;
+        if row < row_count() && x + 8u * h < VECTORS {
+            result_set(result_row(side, block, row) + x + 8u * h, (*sums)[i][h]);
+        }
+    {% endcall %}
+}
+
+{% if t.stage == "forward" %}
+// Here the eight lanes of a row show each other one number.
+var<workgroup> exchange: array<f32, 8u * ROWS>;
 
 fn exchanged(row: u32, half: u32) -> vec4f {
     let start = 8u * row + 4u * half;
     return vec4f(exchange[start], exchange[start + 1u], exchange[start + 2u], exchange[start + 3u]);
 }
-{% endif %}
 
-{# Starts to load a step's rows into registers; `stash` later puts them in `passing`. #}
-{% macro fetch(name, step) %}
-        if {{ step }} < block.steps {
-            let column = step_column(block, {{ step }});
-{% for round in rounds %}
-{% set item = "(lane + %du)" % (round * lanes) %}
-            {{ name }}_held{{ round }} = {{ name }}_get({{ name }}_row(block, column + {{ item }} / {{ pitch }}u) + min({{ item }} % {{ pitch }}u, {{ vectors - 1 }}u));
-{% endfor %}
-        }
-{% endmacro %}
+fn rescale(sums: ptr<function, Sums>, factors: ptr<function, array<f32, LANE_ROWS>>) {
+    {% call unrolled(i=t.lane_rows, h=t.parts) %}
+        (*sums)[i][h] *= (*factors)[i];
+    {% endcall %}
+}
 
-{% macro stash(name) %}
-{% for round in rounds %}
-{% set item = "(lane + %du)" % (round * lanes) %}
-        passing[{{ item }} ^ ({{ item }} / {{ pitch }}u % 8u)] = {{ name }}_held{{ round }};
-{% endfor %}
-{% endmacro %}
-
-{# `into`i becomes the dot products of kept row i with this lane's four passing rows. #}
-{% macro products(into, name) %}
-       {% for i in mine %} var {{ into }}{{ i }} = vec4f();{% endfor %}
-
-        for (var start = 0u; start < {{ vectors }}u; start += {{ unroll }}u) {
-{% for offset in range(unroll) %}
-            {
-                let d = start + {{ offset }}u;
-{% for j in range(4) %}
-                let b{{ j }} = passing[x * {{ pitch }}u + (d ^ x) + {{ 8 * j * pitch }}u];
-{% endfor %}
-{% for i in mine %}
-                let a{{ i }} = {{ name }}_kept[d * {{ t.rows }}u + y + {{ i * down }}u];
-{% for part in "xyzw" %}
-                {{ into }}{{ i }} = fma(vec4f(a{{ i }}.{{ part }}), vec4f(b0.{{ part }}, b1.{{ part }}, b2.{{ part }}, b3.{{ part }}), {{ into }}{{ i }});
-{% endfor %}
-{% endfor %}
-            }
-{% endfor %}
-        }
-{% endmacro %}
-
-{# Turns the products s into scores. Most steps lie wholly before the diagonal and the end, and need no test. #}
-{% macro to_scores() %}
-{% if "mask" not in dtypes %}
-        let first = step_column(block, step);
-{% set is_allowed = "block.row + %du <= first + 1u" % t.rows if stage == "keys" else "first + 31u <= block.row" %}
-        if first + 32u <= {{ common.columns }}{{ " && " ~ is_allowed if causal }} {
-           {% for i in mine %} s{{ i }} *= params.scale;{% endfor %}
-
-        } else
-{% endif %}
-        {
-{% for i in mine %}
-            s{{ i }} = scores(s{{ i }}, block, row{{ i }}, column, 8u);
-{% endfor %}
-        }
-{% endmacro %}
-
-{% macro share(name) %}
-{% for i in mine %}
-        weights[x * {{ t.rows }}u + (y ^ x) + {{ i * down }}u] = {{ name }}{{ i }};
-{% endfor %}
-{% endmacro %}
-
-{# Adds the passing rows, weighted, to this lane's part of a result. #}
-{% macro accumulate(into) %}
-{% set at_once = 8 if vectors <= 16 else 2 %}
-        for (var start = 0u; start < 8u; start += {{ at_once }}u) {
-{% for offset in range(at_once) %}
-            {
-                let c = start + {{ offset }}u;
-{% for i in mine %}
-                let w{{ i }} = weights[c * {{ t.rows }}u + (y ^ c) + {{ i * down }}u];
-{% endfor %}
-{% for j in range(4) %}
-{% for h in parts %}
-                let b{{ j }}_{{ h }} = passing[c * {{ pitch }}u + (x ^ c) + {{ 8 * j * pitch + 8 * h }}u];
-{% for i in mine %}
-                {{ into }}{{ i }}_{{ h }} = fma(vec4f(w{{ i }}[{{ j }}]), b{{ j }}_{{ h }}, {{ into }}{{ i }}_{{ h }});
-{% endfor %}
-{% endfor %}
-{% endfor %}
-            }
-{% endfor %}
-        }
-{% endmacro %}
-
-@compute @workgroup_size({{ lanes }})
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
-    let block = find_block(group_index(id));
-    // Lanes 1 apart share x and lanes 2 apart share y: NVIDIA's workgroup memory serves such reads in half the time.
-    let x = lane / 2u % 8u;
-    let y = lane / 16u * 2u + lane % 2u;
-{% for name in common.streamed %}
-   {% for round in rounds %} var {{ name }}_held{{ round }} = vec4f();{% endfor %}
-
-{% endfor %}
-{{ fetch(first if stage == "forward" else second, "0u") }}
-{% for round in range((vectors * t.rows + lanes - 1) // lanes) %}
-    {
-        let item = min(lane + {{ round * lanes }}u, {{ vectors * t.rows - 1 }}u);
-{% for name in common.kept[: 1 if stage == "forward" else 2] %}
-        {{ name }}_kept[item] = {{ name }}_get({{ name }}_row(block, block.row + item % {{ t.rows }}u) + item / {{ t.rows }}u);
-{% endfor %}
-    }
-{% endfor %}
-{% for i in mine %}
-    let row{{ i }} = block.row + y + {{ i * down }}u;
-{% for name in common.results %}
-   {% for h in parts %} var {{ name }}{{ i }}_{{ h }} = vec4f();{% endfor %}
-
-{% endfor %}
-{% if stage == "forward" %}
-    var peak{{ i }} = NO_PEAK;
-    var mass{{ i }} = 0.0;
-{% elif stage == "queries" %}
-    let known{{ i }} = statistics_get(statistics_row(block, row{{ i }}));
-{% endif %}
-{% endfor %}
-
+fn attend(block: Block) {
+    var sums: Sums;
+    var scores: Scores;
+    var shares: Products;
+    var peaks: array<f32, LANE_ROWS>;
+    var masses: array<f32, LANE_ROWS>;
+    var factors: array<f32, LANE_ROWS>;
+    {% call unrolled(i=t.lane_rows) %}
+        peaks[i] = NO_PEAK;
+    {% endcall %}
+    fetch(QK, block, 0u);
+    keep(block);
     for (var step = 0u; step < block.steps; step++) {
-        let column = step_column(block, step) + x;
-{% if stage == "forward" %}
-{{ stash("k") }}
+        stash(QK, block, step);
         workgroupBarrier();
-{{ fetch("v", "step") }}
-{{ products("s", "q") }}{{ to_scores() }}
-{% for i in mine %}
-        exchange[8u * y + x + {{ 8 * i * down }}u] = largest(s{{ i }});
-{% endfor %}
+        fetch(GV, block, step);
+        find_scores(&scores, block, step);
+        {% call unrolled(i=t.lane_rows) %}
+            var highest = peaks[i];
+            {% call unrolled(j=t.lane_columns) %}
+                highest = max(highest, scores[i][j].value);
+            {% endcall %}
+            exchange[8u * (y + i * DOWN) + x] = highest;
+        {% endcall %}
         workgroupBarrier();
-{{ stash("v") }}
-{% for i in mine %}
-        let higher{{ i }} = max(peak{{ i }}, largest(max(exchanged(y + {{ i * down }}u, 0u), exchanged(y + {{ i * down }}u, 1u))));
-        let fade{{ i }} = exp(peak{{ i }} - higher{{ i }});
-        let p{{ i }} = exp(s{{ i }} - higher{{ i }});
-        peak{{ i }} = higher{{ i }};
-        mass{{ i }} = mass{{ i }} * fade{{ i }} + dot(p{{ i }}, vec4f(1.0));
-       {% for h in parts %} out{{ i }}_{{ h }} *= fade{{ i }};{% endfor %}
-
-{% endfor %}
-{{ share("p") }}
+        stash(GV, block, step);
+        {% call unrolled(i=t.lane_rows) %}
+            let highest = max(exchanged(y + i * DOWN, 0u), exchanged(y + i * DOWN, 1u));
+            let peak = max(max(highest.x, highest.y), max(highest.z, highest.w));
+            {% call unrolled(j=t.lane_columns) %}
+                shares[i][j] = exp(scores[i][j].value - peak);
+            {% endcall %}
+            factors[i] = exp(peaks[i] - peak);
+            peaks[i] = peak;
+            masses[i] = masses[i] * factors[i] + dot(shares[i], Across(1.0));
+        {% endcall %}
+        rescale(&sums, &factors);
+        share(&shares);
         workgroupBarrier();
-{{ fetch("k", "step + 1u") }}
-{{ accumulate("out") }}
-{% else %}
-{{ stash(second) }}
-        workgroupBarrier();
-{{ fetch(first, "step") }}
-{{ products("dp", common.kept[1]) }}
-        workgroupBarrier();
-{{ stash(first) }}
-        workgroupBarrier();
-{% if stage == "keys" %}
-{% for j in range(4) %}
-        let known{{ j }} = statistics_get(statistics_row(block, column + {{ 8 * j }}u));
-{% endfor %}
-{% else %}
-{{ fetch(second, "step + 1u") }}
-{% endif %}
-{{ products("s", common.kept[0]) }}{{ to_scores() }}
-{% for i in mine %}
-{% set known = "vec4f(known0.{0}, known1.{0}, known2.{0}, known3.{0})" if stage == "keys" else "known%d.{0}" % i %}
-        let p{{ i }} = exp(s{{ i }} - {{ known.format("x") }}) * {{ known.format("y") }};
-        let slope{{ i }} = p{{ i }} * (dp{{ i }} - {{ known.format("z") }}) * params.scale;
-{% endfor %}
-{{ share("slope") }}
-        workgroupBarrier();
-{{ accumulate(common.results[0]) }}
-{% if stage == "keys" %}
-        workgroupBarrier();
-{{ stash("g") }}{{ share("p") }}
-        workgroupBarrier();
-{{ fetch("g", "step + 1u") }}
-{{ accumulate("dv") }}
-{% endif %}
-{% endif %}
+        fetch(QK, block, step + 1u);
+        accumulate(&sums);
         workgroupBarrier();
     }
 
-{% if stage == "forward" %}
-{% for i in mine %}
-    exchange[8u * y + x + {{ 8 * i * down }}u] = mass{{ i }};
-{% endfor %}
+    {% call unrolled(i=t.lane_rows) %}
+        exchange[8u * (y + i * DOWN) + x] = masses[i];
+    {% endcall %}
     workgroupBarrier();
-{% endif %}
-{% for i in mine %}
-    if row{{ i }} < {{ common.rows }} {
-{% if stage == "forward" %}
-        let share = inverse_mass(dot(exchanged(y + {{ i * down }}u, 0u) + exchanged(y + {{ i * down }}u, 1u), vec4f(1.0)));
-        if x == 0u {
-            statistics_set(statistics_row(block, row{{ i }}), vec4f(peak{{ i }}, share, 0.0, 0.0));
+    {% call unrolled(i=t.lane_rows) %}
+        let row = y + i * DOWN;
+        factors[i] = inverse_mass(dot(exchanged(row, 0u) + exchanged(row, 1u), vec4f(1.0)));
+        if x == 0u && block.row + row < params.queries {
+            statistics_set(statistics_row(block, block.row + row), vec4f(peaks[i], factors[i], 0.0, 0.0));
         }
-{% endif %}
-{% for name in common.results %}
-{% for h in parts %}
-        if x + {{ 8 * h }}u < {{ vectors }}u {
-            result_set({{ name }}_row(block, row{{ i }}) + x + {{ 8 * h }}u, {{ name }}{{ i }}_{{ h }}{{ " * share" if stage == "forward" }});
-        }
-{% endfor %}
-{% endfor %}
+    {% endcall %}
+    rescale(&sums, &factors);
+    store(&sums, QK, block);
+}
+{% else %}
+// Those of the queries that this lane has: its columns, or its rows.
+alias Statistics = array<vec4f, {{ t.lane_columns if t.keeps_keys else t.lane_rows }}>;
+
+fn load_statistics(into: ptr<function, Statistics>, block: Block, first: u32, spacing: u32) {
+    {% call unrolled(n=t.lane_columns if t.keeps_keys else t.lane_rows) %}
+        (*into)[n] = statistics_get(statistics_row(block, first + n * spacing));
+    {% endcall %}
+}
+
+fn attend(block: Block) {
+    var sums: Sums;
+    var value_sums: Sums;
+    var scores: Scores;
+    var shares: Products;
+    var gradients: Products;
+    var statistics: Statistics;
+    fetch(GV, block, 0u);
+    keep(block);
+    if !KEEPS_KEYS {
+        load_statistics(&statistics, block, block.row + y, DOWN);
     }
-{% endfor %}
+    for (var step = 0u; step < block.steps; step++) {
+        stash(GV, block, step);
+        workgroupBarrier();
+        fetch(QK, block, step);
+        multiply(&gradients, GV, block);
+        workgroupBarrier();
+        stash(QK, block, step);
+        workgroupBarrier();
+        if KEEPS_KEYS {
+            load_statistics(&statistics, block, step_column(block, step) + x, 8u);
+        } else {
+            fetch(GV, block, step + 1u);
+        }
+        find_scores(&scores, block, step);
+        {% call unrolled(i=t.lane_rows, j=t.lane_columns) %}
+            let known = statistics[select(i, j, KEEPS_KEYS)];
+            shares[i][j] = weight(scores[i][j], known);
+            gradients[i][j] = product_gradient(scores[i][j], known, gradients[i][j]);
+        {% endcall %}
+        share(&gradients);
+        workgroupBarrier();
+        accumulate(&sums);
+        workgroupBarrier();
+{% if t.keeps_keys %}
+        stash(GV, block, step);
+        share(&shares);
+        workgroupBarrier();
+        fetch(GV, block, step + 1u);
+        accumulate(&value_sums);
+        workgroupBarrier();
+{% endif %}
+    }
+    store(&sums, QK, block);
+    if KEEPS_KEYS {
+        store(&value_sums, GV, block);
+    }
+}
+{% endif %}
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
+    lane = index;
+    // Lanes 1 apart share x and lanes 2 apart share y: NVIDIA's workgroup memory serves such reads in half the time.
+    x = lane / 2u % 8u;
+    y = lane / 16u * 2u + lane % 2u;
+    attend(find_block(group_index(id)));
 }

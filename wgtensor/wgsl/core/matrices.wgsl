@@ -29,6 +29,6 @@ subgroupMatrixLoad<{{ type }}, {{ "col_major" if transposed else "row_major" }}>
 {{ sums }} = subgroupMatrixMultiplyAccumulate({{ left }}, {{ right }}, {{ sums }});
 {%- endmacro %}
 
-{% macro store(memory, offset, sums, pitch) -%}
-subgroupMatrixStore<row_major>(&{{ memory }}, {{ offset }}, {{ sums }}, {{ pitch }}u);
+{% macro store(memory, offset, sums, pitch, transposed=false) -%}
+subgroupMatrixStore<{{ "col_major" if transposed else "row_major" }}>(&{{ memory }}, {{ offset }}, {{ sums }}, {{ pitch }}u);
 {%- endmacro %}

@@ -1,0 +1,224 @@
+"""The sizes and offsets of each flash attention kernel, and the choice among a profile's candidates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import ClassVar, Literal, TypeAlias
+
+from wgtensor.dtypes import DType, float16
+from wgtensor.layout import ceil_div, round_up
+from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.runtime.profiles import Blocking
+
+Stage: TypeAlias = Literal["forward", "queries", "keys"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """One kernel, `wgsl/attention/<family>.wgsl`, which sees the numbers here as constants in capitals."""
+
+    family: ClassVar[str] = "serial"
+    #: The elements in each vector of q, k, v and g.
+    width: ClassVar[int] = 4
+
+    stage: Stage
+    #: The rows that a workgroup keeps, the rows that it streams at a step, and the vectors in a row.
+    rows: int
+    columns: int
+    vectors: int
+
+    @property
+    def keeps_keys(self) -> bool:
+        return self.stage == "keys"
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return {"forward": ("q",), "queries": ("q", "g"), "keys": ("k", "v")}[self.stage]
+
+    @property
+    def streamed(self) -> tuple[str, ...]:
+        return ("q", "g") if self.keeps_keys else ("k", "v")
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return {"forward": ("out",), "queries": ("dq",), "keys": ("dk", "dv")}[self.stage]
+
+    def constants(self) -> list[tuple[str, str]]:
+        """Names and values, in WGSL."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)} | {"keeps_keys": self.keeps_keys}
+        return [
+            (name.upper(), str(value).lower() if isinstance(value, bool) else f"{value}u")
+            for name, value in values.items()
+            if isinstance(value, int)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledPlan(Plan):
+    family = "tiled"
+
+    sides: int
+    lanes: int
+    #: The height of the grid of lanes.
+    down: int
+    #: A lane's share of the rows, of the columns, and of a row's vectors.
+    lane_rows: int
+    lane_columns: int
+    parts: int
+    #: The vectors between streamed rows in workgroup memory, and how many of a tile's each lane loads.
+    pitch: int
+    rounds: int
+    #: How far the two inner loops are unrolled.
+    vectors_at_once: int
+    columns_at_once: int
+    copies_kept: bool
+    prefetches: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixPlan(Plan):
+    family = "matrices"
+    width = 8
+
+    edge: int
+    subgroup_size: int
+    sides: int
+    lanes: int
+    #: A subgroup's rows.
+    height: int
+    #: In fragments: a subgroup's rows, a step's columns, a head's size, a subgroup's part of a result's size, and
+    #: the part of that which leaves at once.
+    strips: int
+    breadth: int
+    depth: int
+    result_depth: int
+    piece: int
+    #: The keys of a step. A team of lanes, `spacing` apart, shares each query, and each takes a run of them.
+    keys: int
+    team: int
+    spacing: int
+    run: int
+    #: The vectors of a tile that each lane loads, and the places that each side's tiles have.
+    rounds: int
+    qk_tiles: int
+    gv_tiles: int
+    #: In vectors of workgroup memory: its size, where two tables start, and the distances between lines, which
+    #: are odd against bank conflicts.
+    memory: int
+    products: int
+    factors: int
+    pitch: int
+    product_pitch: int
+    factor_pitch: int
+    piece_pitch: int
+    kept_left: bool = True
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next(each for each in range(max(most, 1), 0, -1) if number % each == 0)
+
+
+def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> TiledPlan | None:
+    """None if it needs more lanes, registers or workgroup memory than there are."""
+    _, rows, columns, lane_rows = blocking
+    vectors, sides, lanes = size // 4, 1 if stage == "forward" else 2, 8 * rows // lane_rows
+    pitch = round_up(vectors, 8)
+    shared_bytes = 16 * columns * pitch + 4 * rows * (columns + (8 if stage == "forward" else 0))
+    sums = lane_rows * pitch // 2 * (2 if stage == "keys" else 1)
+    spare = caps.profile.registers - sums
+    if lanes > caps.max_lanes or shared_bytes > caps.workgroup_bytes or (lane_rows > 1 and spare < sums):
+        return None
+    # Compilers start all the loads of an unrolled loop at once, and very long ones miss the instruction cache.
+    is_roomy = spare >= 128
+    return TiledPlan(
+        stage=stage,
+        rows=rows,
+        columns=columns,
+        vectors=vectors,
+        sides=sides,
+        lanes=lanes,
+        down=rows // lane_rows,
+        lane_rows=lane_rows,
+        lane_columns=columns // 8,
+        parts=pitch // 8,
+        pitch=pitch,
+        rounds=columns * pitch // lanes,
+        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 else 8) if is_roomy else 2),
+        columns_at_once=(8 if vectors <= 16 else 2) if is_roomy else 1,
+        copies_kept=shared_bytes + 4 * sides * rows * size <= caps.workgroup_bytes,
+        prefetches=is_roomy and columns * pitch % lanes == 0,
+    )
+
+
+def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> MatrixPlan | None:
+    """None if the fragments do not suit it, or it needs more than there is."""
+    units = caps.matrices
+    if units is None or not units.m == units.n == units.k or units.operand != "f16" or size % 16:
+        return None
+    edge, strips, breadth = units.m, blocking.lane_rows, blocking.columns // 16
+    rows, columns, height = blocking.rows // 16 * edge, breadth * edge, strips * edge
+    sides, depth, vectors = 1 if stage == "forward" else 2, size // edge, size // 8
+    subgroups = sides * rows // height
+    lanes = subgroups * units.subgroup_size
+    queries, keys = (columns, rows) if stage == "keys" else (rows, columns)
+    team = lanes // queries
+    if not team or lanes % queries or keys % (8 * team) or height * vectors % units.subgroup_size:
+        return None
+
+    result_depth = ceil_div(depth, 2) if stage == "queries" else depth
+    piece = _largest_divisor(result_depth, 8 // strips)
+    qk_tiles, gv_tiles = sides, 2 if stage == "keys" else 1
+    pitch, piece_pitch = vectors + 1, piece * edge // 4 + 1
+    product_pitch, factor_pitch = sides * keys // 4 + 1, gv_tiles * keys // 8 + 1
+    products = (qk_tiles + gv_tiles) * columns * pitch
+    factors = products + queries * product_pitch
+    memory = max(factors + queries * factor_pitch, subgroups * height * max(pitch, piece_pitch))
+    memory_bytes = 16 * memory + (4 * rows + 16 if stage == "forward" else 0)
+    registers = height * edge * (depth // 2 + result_depth) // units.subgroup_size
+    if lanes > caps.max_lanes or memory_bytes > caps.workgroup_bytes or registers > 192 * 16 // edge:
+        return None
+    return MatrixPlan(
+        stage=stage,
+        rows=rows,
+        columns=columns,
+        vectors=vectors,
+        edge=edge,
+        subgroup_size=units.subgroup_size,
+        sides=sides,
+        lanes=lanes,
+        height=height,
+        strips=strips,
+        breadth=breadth,
+        depth=depth,
+        result_depth=result_depth,
+        piece=piece,
+        keys=keys,
+        team=team,
+        spacing=height if stage == "forward" else queries,
+        run=keys // team,
+        rounds=ceil_div(columns * vectors, lanes),
+        qk_tiles=qk_tiles,
+        gv_tiles=gv_tiles,
+        memory=memory,
+        products=products,
+        factors=factors,
+        pitch=pitch,
+        product_pitch=product_pitch,
+        factor_pitch=factor_pitch,
+        piece_pitch=piece_pitch,
+    )
+
+
+@lru_cache(maxsize=256)
+def plan_for(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Plan:
+    """The first of the profile's candidates that fits. Lengths play no part, so a new one needs no new shader."""
+    for blocking in caps.profile.attention:
+        plan: Plan | None = None
+        if blocking.family == "matrices" and dtype is float16 and "attention_fragments" not in caps.disabled:
+            plan = matrix_plan(caps, stage, size, blocking)
+        elif blocking.family == "tiled" and not caps.is_cpu and "attention_tiles" not in caps.disabled:
+            plan = tiled_plan(caps, stage, size, blocking)
+        if plan is not None:
+            return plan
+    return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=1, vectors=size // 4)

@@ -215,10 +215,10 @@ def plan_for(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Plan:
     """The first of the profile's candidates that fits. Lengths play no part, so a new one needs no new shader."""
     for blocking in caps.profile.attention:
         plan: Plan | None = None
-        if blocking.family == "matrices" and dtype is float16 and "attention_fragments" not in caps.disabled:
+        if blocking.family == "matrices" and dtype is float16:
             plan = matrix_plan(caps, stage, size, blocking)
-        elif blocking.family == "tiled" and not caps.is_cpu and "attention_tiles" not in caps.disabled:
+        elif blocking.family == "tiled" and not caps.is_cpu:
             plan = tiled_plan(caps, stage, size, blocking)
-        if plan is not None:
+        if plan and caps.allows("attention_tiles" if blocking.family == "tiled" else "attention_fragments"):
             return plan
     return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=1, vectors=size // 4)

@@ -36,10 +36,10 @@ def test_shakespeare_gives_llmcs_files(cli, tmp_path, shared_data):
 
 @pytest.mark.parametrize("style", ["gpt2", "sentencepiece"])
 @pytest.mark.parametrize("ending", ["", "\n\n\n\n.", " <|endoftext|> "])
-@pytest.mark.parametrize("chunk", [5, 4096])
-def test_small_pieces_give_the_tokens_of_whole_sections(tokens_of, tmp_path, monkeypatch, style, ending, chunk):
+@pytest.mark.parametrize(("chunk", "flags"), [(5, []), (4096, ["--special-tokens-as-text"])])
+def test_small_pieces_give_the_tokens_of_whole_sections(tokens_of, tmp_path, monkeypatch, style, ending, chunk, flags):
     native = write_bpe(tmp_path / "bpe", style)
-    native.encode_special_tokens = True
+    native.encode_special_tokens = bool(flags)
     whole = TEXT + "\n\n" + TEXT.replace("\n\n", "\n") + ending
     (tmp_path / "a.txt").write_bytes(whole.encode())
     *sections, last = whole.split("\n\n")
@@ -48,7 +48,7 @@ def test_small_pieces_give_the_tokens_of_whole_sections(tokens_of, tmp_path, mon
     ]
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(corpus, "PIECE_CHARACTERS", 40)
-    assert tokens_of("a.txt", "--tokenizer", "bpe") == expected
+    assert tokens_of("a.txt", "--tokenizer", "bpe", *flags) == expected
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

@@ -12,8 +12,7 @@ from tests.training.support import TEXT, losses, read_metrics, write_bpe, write_
 from wgtensor import models, nn, optim
 from wgtensor.stream import stream
 from wgtensor.training import loop
-from wgtensor.training.data.batches import shuffled_batches
-from wgtensor.training.data.token_files import Shard
+from wgtensor.training.data import load_data
 from wgtensor.training.trainer import Trainer
 
 STEP_LINE = r"^step +(\d+)/(\d+): train loss (\d+\.\d{6}) \(\d+\.\d{6} ms, \d+ tok/s\)$"
@@ -46,9 +45,9 @@ def test_the_run_equals_a_plain_loop(cli, pretrained, tmp_path):
     cli(f"{FINE_TUNE} -x 6 -l 0.01 -u 2 -k cosine -q 0.1 -c 0.1 --clip 0.5 -j tokens.bin -v 6 -m 1 --out run")
     rates = [0.005, 0.01, *(0.001 + 0.0045 * (1 + np.cos(np.pi * step / 4)) for step in range(4))]
     optimizer, expected = optim.AdamW(pretrained.parameters(), weight_decay=0.1), []
-    for rate, batch in zip(rates, shuffled_batches([Shard.open(tmp_path / "tokens.bin")], 4, 16, 42), strict=False):
+    for rate, batch in zip(rates, load_data("tokens.bin", hold_out=False).train.shuffled(4, 16), strict=False):
         optimizer.zero_grad()
-        (loss := pretrained.loss(*batch)).backward()
+        (loss := pretrained.loss(batch.inputs, batch.targets)).backward()
         expected.append((loss.item(), nn.utils.clip_grad_norm_(pretrained.parameters(), 0.5).item(), rate))
         optimizer.param_groups[0]["lr"] = rate
         optimizer.step()

@@ -48,11 +48,6 @@ def name(text: str) -> str:
     return text
 
 
-def add_text_flags(flags: Flags) -> None:
-    flags.add_argument("--encoding", metavar="NAME", help="of the text, such as cp1252 (default: UTF-8, -16 or -32)")
-    flags.add_argument("--text-field", metavar="NAME", help="the field to read from JSON Lines (default: text)")
-
-
 def add_tokenizer_flag(flags: Flags, default: str, *aliases: str) -> None:
     kinds = '"bytes", a tokenizer file, or a folder or hub model that has one'
     flags.add_argument("--tokenizer", *aliases, type=name, metavar="NAME", help=f"{kinds} (default: {default})")

@@ -85,7 +85,8 @@ def _add_data_flags(flags: Flags) -> None:
     source.add_argument("--data", **paths, help="text, JSON Lines or token files: files, folders or globs")
     source.add_argument("-i", "--train-tokens", **paths, help="training token files, llm.c's or nanoGPT's")
     flags.add_argument("-j", "--val-tokens", **paths, help="validation token files (default: split from --data)")
-    values.add_text_flags(flags)
+    flags.add_argument("--encoding", metavar="NAME", help="of the text, such as cp1252")
+    flags.add_argument("--text-field", metavar="NAME", help="the field or column that holds plain text")
     _add(flags, "--data-seed", values.seed, "N", "for the order of batches")
 
 

@@ -93,9 +93,9 @@ def _check_log(name: str, overwrite: bool) -> None:
 def _start(plan: Plan) -> tuple[Trainer, int]:
     """The trainer, and the steps that it has already taken."""
     settings = plan.settings
-    for shard in (*plan.data.train, *plan.data.val):
-        if not shard.path.exists():
-            raise FileNotFoundError(f"{shard.path}: every host needs the data, and --out, on a shared file system")
+    for path in plan.data.paths:
+        if not path.exists():
+            raise FileNotFoundError(f"{path}: every host needs the data, and --out, on a shared file system")
     # This refuses an adapter without float16 before any weights are loaded.
     with wg.autocast(settings.precision == "mixed"):
         wg.random.seed(settings.seed)
@@ -165,15 +165,13 @@ def _describe(plan: Plan, trainer: Trainer, tokenizer: str | None, out: Path | N
     schedule = "constant" if settings.schedule == "constant" else f"cosine to {settings.final_lr_fraction:g} of that"
     warmup = f"{settings.warmup} warm-up steps, then " if settings.warmup else ""
     validation = f"every {settings.val_every} steps, on at most {settings.val_batches} batches"
-    tokens = [sum(shard.count for shard in shards) for shards in (plan.data.train, plan.data.val)]
     return {
         "model": settings.model + (", from random weights" if settings.from_scratch else ""),
         "shape": f"{config.num_hidden_layers} layers, {config.num_attention_heads} heads, {config.hidden_size} "
         f"channels, {config.max_position_embeddings} positions, vocabulary {config.vocab_size}",
         "parameters": parameters,
         "tokenizer": tokenizer or "none, so samples are token numbers",
-        "data": plan.data.name,
-        "tokens": f"{tokens[0]:,} for training, {tokens[1]:,} for validation",
+        **plan.data.describe(settings.seq_len),
         "batch size B": settings.batch_size,
         "sequence length T": settings.seq_len,
         "tokens per step": f"{plan.rows * settings.seq_len:,} (accumulation {settings.accumulate}, ranks {plan.ranks})",

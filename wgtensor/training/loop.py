@@ -10,7 +10,7 @@ from typing import NoReturn
 import wgtensor as wg
 from wgtensor import Tensor, distributed
 from wgtensor.errors import format_bytes
-from wgtensor.training.data.batches import Batch, count_batches, ordered_batches, share, shuffled_batches
+from wgtensor.training.data import Batch
 from wgtensor.training.data.tokenizers import Tokenizer
 from wgtensor.training.planning import Plan
 from wgtensor.training.reporting import Reporter, StepReport
@@ -66,7 +66,7 @@ class Loop:
 
     def _take_steps(self) -> None:
         plan, settings = self._plan, self._settings
-        batches = shuffled_batches(plan.data.train, plan.rows, settings.seq_len, settings.data_seed, self._step)
+        batches = plan.data.train.shuffled(plan.rows, settings.seq_len, settings.data_seed, self._step)
         if self._should_stop():
             return
         behind = None
@@ -132,7 +132,7 @@ class Loop:
             grad_norm=None if self._skips else norm,
             learning_rate=queued.learning_rate,
             step_ms=1000 * seconds,
-            tokens_per_second=queued.batch[0].size / max(seconds, 1e-9),
+            tokens_per_second=queued.batch.inputs.size / max(seconds, 1e-9),
             loss_scale=scale if self._trainer.is_mixed else None,
             initial_val_loss=self._initial_val_loss if self._step == 1 else None,
         )
@@ -152,21 +152,23 @@ class Loop:
 
     def _validate(self) -> float | None:
         """None if it is off, or was cut short."""
-        settings, shards, ranks = self._settings, self._plan.data.val, self._plan.ranks
-        longest = max((shard.count for shard in shards), default=0) - 1
-        if not settings.validates or longest < 1:
+        settings, split, ranks = self._settings, self._plan.data.val, self._plan.ranks
+        if not settings.validates or split is None:
             return None
-        # A small corpus holds out less than one batch, so then the batch shrinks.
-        length = min(settings.seq_len, longest)
-        rows = min(settings.batch_size * ranks, longest // length)
-        count = min(settings.val_batches, count_batches(shards, rows, length))
+        batches = split.ordered(settings.batch_size * ranks, settings.seq_len)
+        if not (count := min(settings.val_batches, len(batches))):
+            return None
         total = 0.0
         with self._reporter.progress("validating", count, "batch") as advance:
-            for batch in itertools.islice(ordered_batches(shards, rows, length), count):
+            for batch in itertools.islice(batches, count):
                 if self._should_stop():
                     return None
-                mine = share(batch, distributed.rank(), ranks)
-                loss = self._trainer.evaluate(mine) * (len(mine[0]) * ranks / rows) if len(mine[0]) else 0.0
+                mine = batch.share(distributed.rank(), ranks)
+                loss = (
+                    self._trainer.evaluate(mine) * (len(mine.inputs) * ranks / len(batch.inputs))
+                    if len(mine.inputs)
+                    else 0.0
+                )
                 total += distributed.average(loss)
                 if not math.isfinite(total):
                     when = f"after step {self._step}" if self._step else "before step 1"

@@ -11,9 +11,7 @@ from typing import Any
 
 from wgtensor.models import GPT2Config
 from wgtensor.models._loading import read_config
-from wgtensor.training.data.batches import count_batches
-from wgtensor.training.data.corpus import Corpus
-from wgtensor.training.data.datasets import Dataset, find_data, tokenized
+from wgtensor.training.data import DataOptions, Dataset, Source, find_data
 from wgtensor.training.data.tokenizer_lookup import (
     GPT2_NAME,
     GPT2_VOCAB_SIZE,
@@ -50,7 +48,7 @@ class Plan:
 
     @property
     def steps_per_epoch(self) -> int:
-        return count_batches(self.data.train, self.rows, self.settings.seq_len)
+        return self.data.train.count_batches(self.rows, self.settings.seq_len)
 
     @property
     def record(self) -> RunRecord:
@@ -63,7 +61,7 @@ def plan_new_run(
 ) -> tuple[Plan, Tokenizer | None]:
     """`given` holds the settings that the user chose, by name."""
     out = folder.path if folder else None
-    data = find_data(Settings(**given), out, scratch, reporter)
+    data = find_data(DataOptions.of(Settings(**given)), out, reporter)
     name = given.get("model") or _default_model(data)
     if name == TINY or name in SIZES:
         settings, config, tokenizer = _built_in(name, given, data)
@@ -72,7 +70,7 @@ def plan_new_run(
     if settings.lora and settings.from_scratch:
         raise ValueError("--lora adapts a trained model, but this one has random weights; name one with --model")
     config = dataclasses.replace(config, **dict.fromkeys(config._dropout_fields, settings.dropout))
-    dataset = _tokens(data, tokenizer, settings, out or scratch, reporter)
+    dataset = data.prepare(tokenizer, out or scratch)
     return _checked(settings, config.to_dict(), dataset, ranks), tokenizer
 
 
@@ -83,9 +81,9 @@ def plan_resumed_run(
     settings = record.settings.resumed_with(given)
     if ranks != record.ranks:
         raise ValueError(f"cannot resume: the run had {record.ranks} MPI ranks, but this has {ranks}")
-    data = find_data(settings, folder.path, scratch, reporter)
+    data = find_data(DataOptions.of(settings), folder.path, reporter)
     tokenizer = _tokenizer(None, str(folder.path), folder.path, record.config["vocab_size"], data)
-    dataset = _tokens(data, tokenizer, settings, folder.path, reporter)
+    dataset = data.prepare(tokenizer, folder.path)
     if dataset.checksum != record.data_checksum:
         raise ValueError(
             f"cannot resume: the training data in {dataset.name} has changed since the run began. Restore it, or "
@@ -95,14 +93,14 @@ def plan_resumed_run(
     return dataclasses.replace(plan, checkpoint=folder.checkpoint if folder.checkpoint.exists() else None), tokenizer
 
 
-def _default_model(data: Corpus | Dataset) -> str:
+def _default_model(data: Source) -> str:
     """Token files that are not bytes come with llm.c's habit, which is to start from GPT-2."""
-    if isinstance(data, Corpus) or data.largest_token < 256:
+    if (data.largest_token or 0) < 256:
         return TINY
     return _LLMC_STARTER_MODEL if Path(_LLMC_STARTER_MODEL).exists() else GPT2_NAME
 
 
-def _built_in(name: str, given: Mapping[str, Any], data: Corpus | Dataset) -> tuple[Settings, Any, Tokenizer | None]:
+def _built_in(name: str, given: Mapping[str, Any], data: Source) -> tuple[Settings, Any, Tokenizer | None]:
     defaults = TINY_DEFAULTS if name == TINY else dict(zip(_SHAPE_FIELDS, SIZES[name], strict=True))
     values = {**defaults, **given, "model": name, "from_scratch": True}
     settings = Settings(**values)
@@ -126,7 +124,7 @@ def _built_in(name: str, given: Mapping[str, Any], data: Corpus | Dataset) -> tu
     return settings, config, tokenizer
 
 
-def _existing(name: str, given: Mapping[str, Any], data: Corpus | Dataset) -> tuple[Settings, Any, Tokenizer | None]:
+def _existing(name: str, given: Mapping[str, Any], data: Source) -> tuple[Settings, Any, Tokenizer | None]:
     if shape := [field for field in _SHAPE_FIELDS if field in given]:
         raise ValueError(f"--{shape[0]} reshapes a built-in model ({', '.join([TINY, *SIZES])}), not {name}")
     config = read_config(name)
@@ -141,21 +139,10 @@ def _existing(name: str, given: Mapping[str, Any], data: Corpus | Dataset) -> tu
     return settings, config, tokenizer
 
 
-def _tokenizer(
-    name: str | None, model: str, folder: Path | None, vocab_size: int, data: Corpus | Dataset
-) -> Tokenizer | None:
+def _tokenizer(name: str | None, model: str, folder: Path | None, vocab_size: int, data: Source) -> Tokenizer | None:
     if name is not None:
         return load_tokenizer(name)
-    return (encoder_for if isinstance(data, Corpus) else decoder_for)(model, folder, vocab_size)
-
-
-def _tokens(
-    data: Corpus | Dataset, tokenizer: Tokenizer | None, settings: Settings, home: Path, reporter: Reporter
-) -> Dataset:
-    if isinstance(data, Dataset):
-        return data
-    assert tokenizer is not None
-    return tokenized(data, tokenizer, settings, home, reporter)
+    return (decoder_for if data.kind == "tokens" else encoder_for)(model, folder, vocab_size)
 
 
 def _checked(settings: Settings, config: dict[str, Any], data: Dataset, ranks: int) -> Plan:
@@ -163,11 +150,8 @@ def _checked(settings: Settings, config: dict[str, Any], data: Dataset, ranks: i
     if settings.save_llmc and config["model_type"] != "gpt2":
         raise ValueError(f"--save-llmc: llm.c's model file holds only GPT-2, and {settings.model} is not one")
     plan = Plan(settings, config, data, ranks)
-    if not plan.steps_per_epoch:
-        raise ValueError(
-            f"{data.name}: too small for one batch: {plan.rows} sequences of {settings.seq_len} need "
-            f"{plan.rows * settings.seq_len + 1} training tokens in one file, but it has "
-            f"{max(shard.count for shard in data.train)}. Lower -b or -t, or add data"
-        )
+    if data.kind == "examples":
+        raise ValueError(f"{data.name}: chats cannot be trained on")
+    data.check_batch(plan.rows, settings.seq_len)
     steps = settings.steps or plan.steps_per_epoch
     return dataclasses.replace(plan, settings=dataclasses.replace(settings, steps=steps))

@@ -54,6 +54,7 @@ class Settings:
     encoding: str | None = None
     text_field: str = "text"
     data_seed: int = 42
+    data_version: int = 2
 
     batch_size: int = 4
     seq_len: int = 1024

@@ -17,7 +17,7 @@ from wgtensor.kernels.core import download_later
 from wgtensor.models import LanguageModel
 from wgtensor.runtime.device import Signal
 from wgtensor.stream import stream
-from wgtensor.training.data.batches import Batch, share
+from wgtensor.training.data import Batch
 from wgtensor.training.settings import Settings
 from wgtensor.transforms.capture import Trace
 
@@ -65,8 +65,9 @@ class Trainer:
     def queue(self, batch: Batch) -> QueuedStep:
         """Starts a step on this rank's share of `batch`."""
         queued_at, random_state, count = time.perf_counter(), generator.snapshot(), self.settings.accumulate
-        mine = share(batch, distributed.rank(), distributed.size())
-        first, *rest = [self._accumulate(*map(wg.asarray, share(mine, index, count))) for index in range(count)]
+        mine = batch.share(distributed.rank(), distributed.size())
+        parts = [mine.share(index, count) for index in range(count)]
+        first, *rest = [self._accumulate(wg.asarray(each.inputs), wg.asarray(each.targets)) for each in parts]
         loss = sum(rest, first)
         if distributed.size() > 1:
             distributed.average_gradients(self.trained.values())
@@ -103,7 +104,7 @@ class Trainer:
         self.model.eval()
         try:
             with wg.no_grad():
-                return self._loss(*batch).item()
+                return self._loss(batch.inputs, batch.targets).item()
         finally:
             self.model.train()
 
@@ -125,15 +126,15 @@ class Trainer:
                 layer = type(dict(self.model.named_modules())[name.rpartition(".")[0]]).__name__
                 op = re.sub(r"(?<=.)(?=Norm)", "_", layer).lower()
                 return f"the weight {name} is not finite, so the first op at fault is the {op} that reads it"
-        parts = math.ceil(len(batch[0]) / self.settings.batch_size)
-        run = self.evaluate if random_state is None else lambda rows: self._backward(*rows)
+        parts = math.ceil(len(batch.inputs) / self.settings.batch_size)
+        run = self.evaluate if random_state is None else lambda rows: self._backward(rows.inputs, rows.targets)
         try:
             with (
                 generator.restored(generator.snapshot() if random_state is None else random_state),
                 wg.detect_anomaly(),
             ):
                 for index in range(parts):
-                    run(share(batch, index, parts))
+                    run(batch.share(index, parts))
         except wg.AnomalyError as error:
             return f"the first op at fault: {error}"
         return "every op's result is finite, so their sum or norm overflowed"

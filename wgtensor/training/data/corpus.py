@@ -1,23 +1,31 @@
-"""Cuts text and JSON Lines files into documents, and long documents into pieces that tokenize alike."""
+"""Reads files as documents or as chats, and cuts long documents into pieces that tokenize alike."""
 
 from __future__ import annotations
 
-import json
+import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from wgtensor.training.data.text import BYTE_ORDER_MARK, check_encoding, read_text
+from wgtensor.training.data.layouts import document_of, layouts_of
+from wgtensor.training.data.options import DataOptions
+from wgtensor.training.data.records import JSON_SUFFIXES, RECORD_SUFFIXES, Record, read_records, suffix_of
+from wgtensor.training.data.text import read_text
 
 PIECE_CHARACTERS = 1 << 15
 _SEPARATOR = "\n\n"
 _BLANK = " \t\n"
 _MOST_HELD_BACK = 1 << 20
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-# The last place that no token spans: before a space if possible, else at the end of a word or a line.
-_BOUNDARIES = [re.compile(each, re.DOTALL) for each in (r".*\S(?= )", r".*[^\W_](?=[^\w'])", r".*\S(?=\s)")]
+_RECORDS_TO_JUDGE = 100
+# The last place that no token spans: before a space if possible, else at the end of a line or of a word that is not
+# inside the brackets of a special token.
+_BOUNDARIES = [re.compile(each, re.DOTALL) for each in (r".*\S(?= )", r".*[^\W_](?=[^\w'|>\]｜▁])", r".*\S(?=\s)")]
+Advance = Callable[[int], object]
 
 
 class Piece(NamedTuple):
@@ -25,73 +33,99 @@ class Piece(NamedTuple):
     starts_document: bool
 
 
+@dataclass
+class Tally:
+    """What reading a corpus came upon."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first_bad_record: str | None = None
+
+
+def holds_records(path: Path, options: DataOptions) -> bool:
+    return suffix_of(path) in (JSON_SUFFIXES if options.is_first_version else RECORD_SUFFIXES)
+
+
+def records_in(path: Path, options: DataOptions, advance: Advance = lambda count: None) -> Iterator[Record]:
+    def is_header(names: Sequence[str]) -> bool:
+        return bool(layouts_of(names, options.text_field))
+
+    return read_records(path, options.encoding, is_header, advance)
+
+
+def layouts_in(path: Path, options: DataOptions) -> list[str]:
+    """Those that fit the first record that any fits, the preferred one first."""
+    if not holds_records(path, options):
+        return ["text"]
+    records = itertools.islice(records_in(path, options), _RECORDS_TO_JUDGE)
+    found = next(filter(None, (layouts_of(each.fields, options.text_field) for each in records)), [])
+    if options.text_field != DataOptions.text_field or options.layout:
+        return [each for each in found if each == (options.layout or "text")]
+    return found
+
+
+def file_checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while data := file.read(1 << 20):
+            total = zlib.crc32(data, total)
+    return total
+
+
 @dataclass(frozen=True)
 class Corpus:
     #: What the user called it, for messages.
     name: str
     files: list[Path]
-    encoding: str | None = None
-    text_field: str = "text"
-
-    def __post_init__(self) -> None:
-        if self.encoding is not None:
-            check_encoding(self.encoding)
+    options: DataOptions
+    #: Text that is in no file.
+    text: str = ""
 
     @property
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self.files)
+        return sum(path.stat().st_size for path in self.files) + len(self.text)
 
-    def pieces(self, advance: Callable[[int], object] = lambda count: None) -> Iterator[Piece]:
-        """A document is a JSON Lines record, or a text file's section up to and including a blank line."""
-        has_text = False
-        for path in self.files:
-            chunks = read_text(path, self.encoding, advance)
-            is_json = path.suffix.lower() in _JSON_SUFFIXES
-            for piece in self._records(path, chunks) if is_json else _sections(_trimmed(chunks)):
-                has_text = has_text or bool(piece.text.strip())
-                yield piece
-        if not has_text:
-            raise ValueError(f"{self.name}: the corpus is empty")
+    def fingerprint(self) -> list[object]:
+        """All that decides which records are read."""
+        options = self.options
+        reading = options.encoding, options.text_field, options.layout, options.skip_bad_records, options.data_version
+        return [self.text, *reading, *((suffix_of(path), file_checksum(path)) for path in self.files)]
 
-    def _records(self, path: Path, chunks: Iterable[str]) -> Iterator[Piece]:
-        for number, line in enumerate(_lines(chunks), 1):
-            # Files that were joined end to end have a mark in the middle.
-            if line := line.lstrip(BYTE_ORDER_MARK).strip():
-                text = self._text_of(line, f"{path}, line {number}")
-                text = text.lstrip(BYTE_ORDER_MARK).replace("\r\n", "\n").replace("\r", "\n")
-                if text:
-                    yield from _cut(text, True)
-
-    def _text_of(self, line: str, place: str) -> str:
-        expected = f'each line must be a JSON object such as {{"{self.text_field}": "..."}}'
+    @contextmanager
+    def judging(self, record: Record, tally: Tally) -> Iterator[None]:
+        """Names the record in a ValueError that the block raises, or counts it as skipped."""
         try:
-            record = json.loads(line, strict=False)
+            yield
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{place}: not JSON ({getattr(error, 'msg', error)}); {expected}") from None
-        if not isinstance(record, dict):
-            raise ValueError(f"{place}: {expected}")
-        if self.text_field not in record:
-            found = ", ".join(list(record)[:8]) or "none"
-            raise ValueError(f'{place}: no "{self.text_field}" field (it has {found}); choose one with --text-field')
-        text = record[self.text_field]
-        if not isinstance(text, str):
-            raise ValueError(f'{place}: "{self.text_field}" must be a string, not {json.dumps(text)[:40]}')
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"{place}: {text[error.start]!a} is only half of a Unicode character") from None
-        return text
+            message = f"{record.place}: {record.problem or error}"
+            if not self.options.skip_bad_records:
+                raise ValueError(f"{message}\nTo leave out such records, add --skip-bad-records") from None
+            tally.counts["bad"] += 1
+            tally.first_bad_record = tally.first_bad_record or message
 
+    def nothing_found(self, tally: Tally) -> ValueError:
+        cause = f"every record is bad; the first is {tally.first_bad_record}" if tally.first_bad_record else None
+        return ValueError(f"{self.name}: {cause or 'the corpus is empty'}")
 
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    unfinished: list[str] = []
-    for chunk in chunks:
-        *ends, rest = chunk.split("\n")
-        for end in ends:
-            yield "".join([*unfinished, end])
-            unfinished.clear()
-        unfinished.append(rest)
-    yield "".join(unfinished)
+    def pieces(self, tally: Tally, advance: Advance) -> Iterator[Piece]:
+        """A document is a record's text, or a text file's section up to and including a blank line."""
+        has_text = False
+        in_files = itertools.chain.from_iterable(self._pieces_in(path, tally, advance) for path in self.files)
+        for piece in itertools.chain(_sections(_trimmed([self.text])), in_files):
+            has_text = has_text or bool(piece.text.strip())
+            yield piece
+        if not has_text:
+            raise self.nothing_found(tally)
+
+    def _pieces_in(self, path: Path, tally: Tally, advance: Advance) -> Iterator[Piece]:
+        if not holds_records(path, self.options):
+            yield from _sections(_trimmed(read_text(path, self.options.encoding, advance)))
+            return
+        for record in records_in(path, self.options, advance):
+            text = ""
+            with self.judging(record, tally):
+                text = document_of(record.fields, self.options.text_field)
+            if text:
+                yield from _cut(text, True)
 
 
 def _trimmed(chunks: Iterable[str]) -> Iterator[str]:

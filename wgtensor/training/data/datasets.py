@@ -1,114 +1,109 @@
-"""Turns the data flags into training and validation tokens."""
+"""Data that is ready to train on, and what there is to say about it."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from wgtensor.errors import format_bytes
-from wgtensor.training.data.corpus import Corpus
-from wgtensor.training.data.files import are_token_files, checksum, find_files
-from wgtensor.training.data.token_files import Shard, split_of
+from wgtensor.training.data.batches import Split, Stream
+from wgtensor.training.data.corpus import Tally
+from wgtensor.training.data.packing import Examples
 from wgtensor.training.data.tokenizers import Tokenizer
-from wgtensor.training.data.tokenizing import tokenize, validation_size, written_files
-from wgtensor.training.reporting import Reporter
-from wgtensor.training.settings import Settings
 
-TOKENS_FOLDER_PREFIX = "tokens-"
+_SHOWN_TOKENS = 128
+_COUNTS = {
+    "spelled": ("special tokens", "{} spelled in the text are those tokens; --special-tokens-as-text keeps letters"),
+    "disguised": ("special tokens in messages", "{} stay letters, so that no content can forge a turn"),
+    "dropped calls": ("tool calls", "left out of {} answers, as the chat template has no place for them"),
+    "dropped messages": ("messages left out", "{}, as the chat template has no place for them"),
+}
 
 
-@dataclass(frozen=True)
+def describe_tally(tally: Tally) -> dict[str, str]:
+    counts = tally.counts
+    rows = {"bad records": f"{counts['bad']:,} skipped; the first is {tally.first_bad_record}"} if counts["bad"] else {}
+    return rows | {row: text.format(f"{counts[name]:,}") for name, (row, text) in _COUNTS.items() if counts[name]}
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
-    name: str
-    train: list[Shard]
-    val: list[Shard]
-    #: Of the training tokens, so that a resumed run notices other data.
-    checksum: int
-    largest_token: int
-    largest_in: Shard
+    """What `load_data` gives.
 
-    @staticmethod
-    def scanned(name: str, train: list[Shard], val: list[Shard], reporter: Reporter) -> Dataset:
-        shards = [*train, *val]
-        scans = []
-        with reporter.progress("checking tokens", sum(each.count * each.dtype.itemsize for each in shards)) as advance:
-            for shard in shards:
-                scans.append(shard.scan())
-                advance(shard.count * shard.dtype.itemsize)
-        largest, checksums = np.array(scans, "<i8").T
-        total = zlib.crc32(checksums[: len(train)].tobytes())
-        return Dataset(name, train, val, total, int(largest.max()), shards[int(largest.argmax())])
+    Attributes:
+        kind: "examples" for chats and the like, which are packed whole; else "text" or "tokens", which run on.
+        train: The training split.
+        val: The validation split, if there is one.
+        checksum: Of the training tokens, so that a resumed run notices other data.
+    """
+
+    name: str
+    kind: str
+    train: Split
+    val: Split | None
+    checksum: int
+    #: The largest token, and where it is.
+    _largest: tuple[int, str]
+    _origins: dict[str, str]
+    _tally: Tally
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that batches are read from."""
+        splits = (self.train, self.val)
+        in_streams = [shard.path for each in splits if isinstance(each, Stream) for shard in each.shards]
+        return in_streams + [each.path for each in splits if isinstance(each, Examples)]
 
     def check_vocabulary(self, vocab_size: int) -> None:
-        if self.largest_token >= vocab_size:
+        token, place = self._largest
+        if token >= vocab_size:
             raise ValueError(
-                f"{self.largest_in.path}: token {self.largest_token} is outside the model's vocabulary of "
-                f"{vocab_size}. Use the tokenizer and the --model that belong together"
+                f"{place}: token {token} is outside the model's vocabulary of {vocab_size}. "
+                "Use the tokenizer and the --model that belong together"
             )
 
+    def check_batch(self, rows: int, length: int) -> None:
+        """Refuses a shape in which the training split gives no batch."""
+        train = self.train
+        if isinstance(train, Examples) and not train.count_batches(rows, length):
+            raise ValueError(
+                f"{self.name}: every example is longer than -t {length}: they have {train.sizes.min()} to "
+                f"{train.longest} tokens. Raise -t"
+            )
+        if isinstance(train, Stream) and not train.count_batches(rows, length):
+            raise ValueError(
+                f"{self.name}: too small for one batch: {rows} sequences of {length} need {rows * length + 1} training "
+                f"tokens in one file, but it has {max(each.count for each in train.shards)}. "
+                "Lower -b or -t, or add data"
+            )
 
-def find_data(settings: Settings, out: Path | None, scratch: Path, reporter: Reporter) -> Corpus | Dataset:
-    """Text that is still to be tokenized, or token files that have been checked."""
-    val: list[Shard]
-    if settings.train_tokens:
-        name, train, val = " ".join(settings.train_tokens), _open_shards(settings.train_tokens), []
-    elif settings.data:
-        name, files = " ".join(settings.data), [path for each in settings.data for path in find_files(each, out)]
-        if not are_token_files(files):
-            return Corpus(name, files, settings.encoding, settings.text_field)
-        train, val = ([Shard.open(path) for path in files], []) if settings.val_tokens else _split(files)
-    else:
-        return _python_documentation(scratch)
-    return Dataset.scanned(name, train, _open_shards(settings.val_tokens or []) or val, reporter)
+    def describe(self, length: int) -> dict[str, str]:
+        """What was read, passed over and left out, for rows of `length` tokens."""
+        rows, counts = {"data": self.name, **self._origins}, self._tally.counts
+        rows["tokens"] = f"{self.train.tokens:,} for training, {self.val.tokens if self.val else 0:,} for validation"
+        if packed := [each for each in (self.train, self.val) if isinstance(each, Examples)]:
+            total, longest = sum(each.tokens for each in packed), max(each.longest for each in packed)
+            sizes = [len(each) if isinstance(each, Examples) else 0 for each in (self.train, self.val)]
+            rows["examples"] = "{:,} for training, {:,} for validation".format(*sizes)
+            rows["trained tokens"] = f"{counts['trained']:,} of {total:,}"
+            too_long = sum(each.count_too_long(length) for each in packed)
+            rows["too long"] = f"{too_long:,} of {sum(sizes):,} examples"
+            if too_long:
+                rows["too long"] += f" have more than {length} tokens and are left out; -t {longest} keeps them all"
+        return rows | describe_tally(self._tally)
 
-
-def tokenized(corpus: Corpus, tokenizer: Tokenizer, settings: Settings, home: Path, reporter: Reporter) -> Dataset:
-    """The token files go in `home`, under a name that lets a resumed run find them again."""
-    recipe = repr((corpus.encoding, corpus.text_field, tokenizer.end_of_text, [each.suffix for each in corpus.files]))
-    key = zlib.crc32(recipe.encode() + b"".join(tokenizer.files().values()), checksum(corpus.files))
-    folder = home / f"{TOKENS_FOLDER_PREFIX}{key:08x}"
-    if not (folder / "val.bin").exists():
-        reporter.note(f"tokenizing {corpus.name} ({format_bytes(corpus.size)})")
-        with reporter.progress("tokenizing", corpus.size) as advance:
-            tokenize(corpus, tokenizer, folder, advance)
-    val, *train = map(Shard.open, written_files(folder))
-    if settings.val_tokens:
-        return Dataset.scanned(corpus.name, [val, *train], _open_shards(settings.val_tokens), reporter)
-    return Dataset.scanned(corpus.name, train, [val], reporter)
-
-
-def _open_shards(patterns: Sequence[str]) -> list[Shard]:
-    files = [path for pattern in patterns for path in find_files(pattern)]
-    if files and not are_token_files(files):
-        raise ValueError(f"{files[0]}: not a token file. -i and -j take .bin token files; --data takes text")
-    return [Shard.open(path) for path in files]
-
-
-def _split(files: list[Path]) -> tuple[list[Shard], list[Shard]]:
-    """Validation is the files named so, or those beside a file named "train", or else the first tokens."""
-    val = [path for path in files if split_of(path) == "val"]
-    train = [path for path in files if path not in val]
-    if not train:
-        train, val = val, []
-    elif not val:
-        twins = [path.with_name("val".join(path.name.rsplit("train", 1))) for path in train]
-        val = [path for path in twins if path not in train and path.is_file()]
-    shards = [Shard.open(path) for path in train]
-    if val:
-        return shards, [Shard.open(path) for path in val]
-    held_out, rest = shards[0].split(min(validation_size(sum(each.count for each in shards)), shards[0].count))
-    return [each for each in (rest, *shards[1:]) if each.count], [held_out] if held_out.count else []
-
-
-def _python_documentation(scratch: Path) -> Corpus:
-    try:
-        from pydoc_data.topics import topics
-    except ImportError:
-        raise ValueError("this Python lacks pydoc_data, the demo's text; name a text file with --data") from None
-    path = scratch / "topics.txt"
-    path.write_bytes("\n".join(topics.values()).encode())
-    return Corpus("Python's documentation (pydoc_data.topics)", [path])
+    def example(self, tokenizer: Tokenizer | None) -> str:
+        """The first example, or the start of running text, with the tokens that are trained on in [[brackets]]."""
+        if isinstance(self.train, Examples):
+            ids, trained = (each.tolist() for each in self.train[0])
+        else:
+            batch = next(iter(self.train.ordered(1, _SHOWN_TOKENS, whole=True)))
+            ids = [int(batch.inputs[0, 0]), *batch.targets[0, : batch.trained].tolist()]
+            trained = [index > 0 for index in range(len(ids))]
+        parts, start = [], 0
+        for is_trained, run in itertools.groupby(trained):
+            tokens = ids[start : start + len(list(run))]
+            text = "".join(tokenizer.decode_stream(tokens, ids[:start])) if tokenizer else " ".join(map(str, tokens))
+            parts.append(f"[[{text}]]" if is_trained else text)
+            start += len(tokens)
+        return "".join(parts)

@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import io
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 CHUNK_BYTES = 1 << 20
 BYTE_ORDER_MARK = "\ufeff"
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
+
+
+def plain_name(path: Path) -> Path:
+    """The name that the file has once it is unpacked."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+@contextmanager
+def unpacked(path: Path, file: Any) -> Iterator[Any]:
+    """The open `file`, through gzip if its name says so."""
+    try:
+        yield file if plain_name(path) == path else gzip.GzipFile(fileobj=file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path}: truncated, or not a gzip file ({error})") from None
 
 
 def check_encoding(name: str) -> None:
@@ -45,8 +63,8 @@ def read_text(path: Path, encoding: str | None, advance: Callable[[int], object]
 
     A byte-order mark settles the encoding, so that `encoding` can serve the other files of a mixed folder.
     """
-    with path.open("rb") as file:
-        data, start, is_first = file.read(CHUNK_BYTES), 0, True
+    with path.open("rb") as stored, unpacked(path, stored) as file:
+        data, start, is_first, reported = file.read(CHUNK_BYTES), 0, True, 0
         name = _marked_encoding(data) or encoding or _unmarked_encoding(data)
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(name)(), translate=True)
         while True:
@@ -62,5 +80,18 @@ def read_text(path: Path, encoding: str | None, advance: Callable[[int], object]
             yield text.lstrip(BYTE_ORDER_MARK) if is_first else text
             if not data:
                 return
-            advance(len(data))
+            advance(stored.tell() - reported)
+            reported = stored.tell()
             data, start, is_first = file.read(CHUNK_BYTES), start + len(data), False
+
+
+def lines_of(chunks: Iterable[str]) -> Iterator[str]:
+    """Each line with its ending. Files that were joined end to end have byte-order marks between, which go."""
+    unfinished: list[str] = []
+    for chunk in chunks:
+        *ends, rest = chunk.split("\n")
+        for end in ends:
+            yield "".join([*unfinished, end, "\n"]).lstrip(BYTE_ORDER_MARK)
+            unfinished.clear()
+        unfinished.append(rest)
+    yield "".join(unfinished).lstrip(BYTE_ORDER_MARK)

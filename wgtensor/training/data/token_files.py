@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,10 @@ _NARROW, _WIDE = np.dtype("<u2"), np.dtype("<u4")
 _FORMATS: dict[int, tuple[int, np.dtype[Any]]] = {20240520: (1, _NARROW), 20240801: (7, _WIDE)}
 _OTHER_FILES = {TOKENIZER_MAGIC: "tokenizer", 20240326: "model"}
 _SCAN_TOKENS = 1 << 22
+_SAMPLE_BYTES = 1 << 20
+# No vocabulary has many more than 2**18 tokens, so the upper 16 bits of a wide token are at most this.
+_MOST_HIGH_BITS = 7
+_FEWEST_TO_JUDGE = 8
 
 
 def magic_of(path: Path) -> int:
@@ -30,10 +33,15 @@ def is_token_file(path: Path) -> bool:
     return path.suffix.lower() == ".bin" or magic_of(path) in _FORMATS
 
 
-def split_of(path: Path) -> str | None:
-    """The split that a name such as `fineweb_val_000000.bin` gives: "train", "val" or None."""
-    words = re.findall(r"(?<![a-z])(train|val)(?:ing|id|idation)?(?![a-z])", path.stem.lower())
-    return words[-1] if words else None
+def _headerless_type(path: Path, size: int) -> np.dtype[Any]:
+    """nanoGPT's tokens have 16 bits. Wider ones show, because read that way they leave columns of zeros."""
+    words = np.fromfile(path, _NARROW, min(size, _SAMPLE_BYTES) // 2)
+    for dtype in (np.dtype("<u8"), _WIDE):
+        if size % dtype.itemsize == 0 and size >= _FEWEST_TO_JUDGE * dtype.itemsize:
+            low, high, *rest = words.reshape(-1, dtype.itemsize // 2).max(axis=0).tolist()
+            if low and not any(rest) and (not high or high <= _MOST_HIGH_BITS < low):
+                return dtype
+    return _NARROW
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Shard:
     count: int
 
     @staticmethod
-    def open(path: Path) -> Shard:
+    def open(path: Path, may_be_wide: bool = True) -> Shard:
         """Checks the header against the file's size. With no header, the file is nanoGPT's."""
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -62,7 +70,8 @@ class Shard:
         elif size % 2:
             raise ValueError(f"{path}: truncated, or not a token file: {size} bytes cannot be 16-bit tokens")
         else:
-            shard = Shard(path, _NARROW, 0, size // 2)
+            dtype = _headerless_type(path, size) if may_be_wide else _NARROW
+            shard = Shard(path, dtype, 0, size // dtype.itemsize)
         if not shard.count:
             raise ValueError(f"{path}: the token file is empty")
         return shard
@@ -72,12 +81,16 @@ class Shard:
             raise ValueError(f"{self.path}: truncated: {size} bytes is less than the {HEADER_BYTES}-byte header")
         if version != known_version:
             raise ValueError(f"{self.path}: token file version {version} is unknown; expected {known_version}")
-        expected = HEADER_BYTES + self.count * self.dtype.itemsize
+        expected = HEADER_BYTES + self.size
         if size != expected:
             raise ValueError(
                 f"{self.path}: {'truncated' if size < expected else 'wrong size'}: the header claims "
                 f"{self.count} tokens ({expected} bytes), but the file holds {size} bytes"
             )
+
+    @property
+    def size(self) -> int:
+        return self.count * self.dtype.itemsize
 
     def split(self, count: int) -> tuple[Shard, Shard]:
         rest = dataclasses.replace(self, offset=self.offset + count * self.dtype.itemsize, count=self.count - count)

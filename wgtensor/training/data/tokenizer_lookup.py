@@ -78,8 +78,8 @@ def decoder_for(model: str, folder: Path | None, vocab_size: int) -> Tokenizer |
 
 def _from_json(path: Path, name: str) -> Tokenizer:
     """A byte-level model's folder is recognised, so that it needs no extra."""
-    plain = ByteTokenizer()
-    return plain if path.read_bytes() == plain.files()[HUB_FILE] else HubTokenizer(path, name)
+    is_bytes = path.read_bytes() == ByteTokenizer().files()[HUB_FILE]
+    return ByteTokenizer(path.parent) if is_bytes else HubTokenizer(path, name)
 
 
 def _is_gpt2s(vocab_size: int) -> bool:

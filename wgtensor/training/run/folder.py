@@ -15,8 +15,7 @@ from typing import Any
 
 from wgtensor._serialization import atomic_file
 from wgtensor.models._hub import COMPANIONS, CONFIG, INDEX, WEIGHTS
-from wgtensor.training.data.datasets import TOKENS_FOLDER_PREFIX
-from wgtensor.training.data.token_files import Shard
+from wgtensor.training.data.cache import TOKENS_FOLDER_PREFIX
 from wgtensor.training.data.tokenizers import LLMC_FILE, Tokenizer, companions
 from wgtensor.training.settings import Settings
 
@@ -40,7 +39,7 @@ class RunRecord:
         try:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("version")) == RUN_VERSION:
-                return RunRecord(**fields | {"settings": Settings(**fields["settings"])})
+                return RunRecord(**fields | {"settings": Settings(**{"data_version": 1} | fields["settings"])})
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"{path}: damaged, or not the record of a run ({error})") from None
         raise ValueError(f"{path}: has version {version}, but this wgtensor reads {RUN_VERSION}; upgrade it")
@@ -105,9 +104,9 @@ class RunFolder:
     def remember(self, record: RunRecord) -> None:
         _write(self.record, record.to_json().encode())
 
-    def tidy(self, in_use: Iterable[Shard]) -> None:
+    def tidy(self, in_use: Iterable[Path]) -> None:
         """Removes what a killed save left behind, and the tokens of older text."""
-        kept = {shard.path.parent.resolve() for shard in in_use}
+        kept = {path.parent.resolve() for path in in_use}
         for path in self.path.glob(".*.partial"):
             with suppress(OSError):
                 path.unlink()
@@ -117,6 +116,7 @@ class RunFolder:
 
 
 def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
     with atomic_file(path) as file:
         file.write(data)
 

@@ -21,7 +21,7 @@ class Output:
     def __init__(self, plan: Plan, folder: RunFolder | None, reporter: Reporter, step: int) -> None:
         self._folder, self._reporter, self._saved_step = folder, reporter, step
         if folder is not None:
-            folder.tidy([*plan.data.train, *plan.data.val])
+            folder.tidy(plan.data.paths)
             folder.remember(plan.record)
         log = plan.record.settings.log_file if distributed.rank() == 0 else None
         self._history = History(folder.metrics if folder else None, Path(log) if log else None, step)

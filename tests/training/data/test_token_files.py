@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 
 from tests.training.support import write_tokens
-from wgtensor.training.data.datasets import find_data
+from wgtensor.training.data import DataOptions, find_data
 from wgtensor.training.data.token_files import Shard
-from wgtensor.training.reporting import Reporter
-from wgtensor.training.settings import Settings
 
 
 def test_each_format_is_read_through_a_memory_map(tmp_path):
@@ -57,6 +55,15 @@ def test_which_tokens_validate(tmp_path, monkeypatch, flags, train, val):
     monkeypatch.chdir(tmp_path)
     for name, count in (("train_0", 100), ("train_1", 200), ("val_0", 50)):
         write_tokens(tmp_path / f"web_{name}.bin", range(count))
-    data = find_data(Settings(**flags), None, tmp_path, Reporter())
-    assert [[len(shard.map()) for shard in each] for each in (data.train, data.val)] == [train, val]
-    assert data.train[-1].map()[-1] in (99, 199)
+    data = find_data(DataOptions(**flags)).prepare(None, tmp_path)
+    shards = [each.shards if each else [] for each in (data.train, data.val)]
+    assert [[len(shard.map()) for shard in each] for each in shards] == [train, val]
+    assert shards[0][-1].map()[-1] in (99, 199)
+
+
+@pytest.mark.parametrize("dtype", ["<u2", "<u4", "<i8"])
+@pytest.mark.parametrize("vocabulary", [3, 256, 50257, 262144])
+def test_a_file_with_no_header_is_read_at_its_own_width(tmp_path, dtype, vocabulary):
+    tokens = np.random.default_rng(0).integers(vocabulary, size=1000).astype(dtype)
+    tokens.tofile(tmp_path / "bare.bin")
+    assert Shard.open(tmp_path / "bare.bin").map().tolist() == tokens.tolist()

@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests.ops.records.attention import attention
 from tests.ops.records.rotary import reference as rotate
 from tests.support import gpu_kernels, tight_limits
 from wgtensor.ops.neural.cached_attention import cached_attention
+from wgtensor.stream import stream
 
 
 def reference(q, keys, values):
@@ -24,9 +26,10 @@ def reference(q, keys, values):
     [
         (nullcontext, 4, 64, 300, "f4"),
         (nullcontext, 1, 3, 40, "f4"),
-        (gpu_kernels, 2, 64, 600, "f4"),
+        (partial(gpu_kernels, cores=12), 2, 64, 600, "f4"),
         (gpu_kernels, 2, 24, 300, "f2"),
         (gpu_kernels, 4, 6, 300, "f4"),
+        (gpu_kernels, 1, 256, 40, "f2"),
         (tight_limits, 2, 8, 20, "f4"),
     ],
 )
@@ -54,8 +57,10 @@ def test_a_position_outside_the_cache_raises_and_writes_nothing(position):
     assert not cache.numpy().any()
 
 
-@pytest.mark.parametrize("limits", [nullcontext, gpu_kernels])
-@pytest.mark.parametrize(("width", "rotated", "window"), [(256, 256, 9), (16, 8, None)])
+@pytest.mark.parametrize(
+    ("limits", "width", "rotated", "window"),
+    [(nullcontext, 16, 8, 9), (partial(stream.limited, max_bindings=8), 16, 16, None)],
+)
 def test_turns_of_any_length_equal_attention_over_the_whole_text(limits, width, rotated, window):
     random = np.random.default_rng(0)
     q, k, v = (random.normal(size=(2, heads, 24, width)).astype("f4") for heads in (4, 2, 2))

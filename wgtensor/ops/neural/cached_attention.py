@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.graph.nodes import needs_grad
-from wgtensor.kernels.cached_attention import attend_one
+from wgtensor.kernels.cached_attention import attend_one, can_rotate
 from wgtensor.kernels.core import compute
 from wgtensor.ops.neural.attention import attend, checked_scoring
-from wgtensor.ops.neural.rotary import rotary_embedding
+from wgtensor.ops.neural.rotary import check_angles, rotary_embedding
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -44,9 +44,12 @@ def cached_attention(
     _check(q, k, v, cache, position, first)
     scoring = checked_scoring(_NAME, q.shape[3], scale, True, window, softcap)
     if rotation is not None:
-        q, k = rotary_embedding(q, *rotation), rotary_embedding(k, *rotation)
+        check_angles(_NAME, k.shape, *rotation)
+        is_shared = rotation[0].ndim == 2 or rotation[0].shape[1] == 1
+        if isinstance(position, int) or not (is_shared and can_rotate(cache, first)):
+            q, k, rotation = rotary_embedding(q, *rotation), rotary_embedding(k, *rotation), None
     if not isinstance(position, int):
-        return attend_one(q, k, v, cache, position, first, scoring)
+        return attend_one(q, k, v, cache, position, first, scoring, rotation)
 
     end = position + q.shape[2]
     if position < 0 or end > cache.shape[3]:

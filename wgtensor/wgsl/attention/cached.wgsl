@@ -1,119 +1,138 @@
-// One workgroup for each query head. The cache is read in tiles of one key for each lane: first every lane
-// scores its key, then the lanes regroup as slices × columns, and each slice keeps a running softmax over its
-// share of the values. The new token comes from `k` and `v`, so no group reads what another writes.
-{% macro gather(name, row) %}
-{% if vector == 4 %}
-cache_t({% for i in range(4) %}{{ name }}_get({{ name }}_at(({{ row }} * COLUMNS + lane) * 4u + {{ i }}u)), {% endfor %})
-{%- else %}
-{{ name }}_get({{ name }}_at({{ row }} * COLUMNS + lane))
-{%- endif %}
-{% endmacro %}
+// Attention of one new token over a cache. A workgroup has one query head and one split of the keys. Its lanes
+// form SLICES × RUN: a slice takes every SLICES-th key of a tile and keeps a running softmax over those, and each
+// of its lanes has one vector of a row, so that loads lie side by side.
+// The new token comes from `k` and `v`, so no group uses what another writes.
+{% from "core/unrolled.wgsl" import unrolled %}
+{% for name, value in t._asdict().items() %}
+const {{ name | upper }} = {{ value }}u;
+{% endfor %}
+const LOWEST = -0x1.fffffep127f;
 
-const LANES = {{ lanes }}u;
-const COLUMNS = {{ columns }}u;
-const SLICES = {{ slices }}u;
-const RUN = LANES / SLICES;
-const LOWEST = -3e38f;
-
-var<workgroup> query: array<cache_t, COLUMNS>;
-var<workgroup> new_score_terms: array<f32, COLUMNS>;
-var<workgroup> scores: array<f32, LANES>;
-var<workgroup> sums: array<cache_t, LANES>;
+// The terms of each key's score; later, each slice's sums.
+var<workgroup> terms: array<f32, TILE * PITCH>;
+var<workgroup> scores: array<f32, TILE>;
 // For each slice: its largest score, and the sum of its weights.
 var<workgroup> statistics: array<vec2f, SLICES>;
+{% for name in "qkv" %}
 
-fn inner(a: cache_t, b: cache_t) -> f32 {
-    return {{ "dot(a, b)" if vector == 4 else "a * b" }};
+fn {{ name }}_element(batch: u32, head: u32, i: u32) -> f32 {
+    let start = params.{{ name }}_start + batch * params.{{ name }}_batch + head * params.{{ name }}_head;
+    let value = {{ name }}_get(start + i * params.{{ name }}_step);
+{% if name != "v" and "cosines" in dtypes %}
+    if i < 2u * params.pairs {
+        let is_first = i < params.pairs;
+        let pair = select(i - params.pairs, i, is_first);
+        let partner = {{ name }}_get(start + select(pair, pair + params.pairs, is_first) * params.{{ name }}_step);
+        let cosine = cosines_get(params.cosines_start + batch * params.cosines_batch + pair * params.cosines_step);
+        let sine = sines_get(params.sines_start + batch * params.sines_batch + pair * params.sines_step);
+        return value * cosine + select(partner, -partner, is_first) * sine;
+    }
+{% endif %}
+    return value;
 }
 
-fn capped(score: f32) -> f32 {
-    return {{ "params.softcap * float_tanh(score / params.softcap)" if capped else "score" }};
+fn {{ name }}_vector(batch: u32, head: u32, column: u32) -> cache_t {
+    return cache_t({% for i in range(t.width) %}{{ name }}_element(batch, head, column * WIDTH + {{ i }}u), {% endfor %});
+}
+{% endfor %}
+
+fn score(entry: u32) -> f32 {
+    var product = 0.0;
+    for (var column = 0u; column < COLUMNS; column++) {
+        product += terms[entry * PITCH + column];
+    }
+    return {{ "params.softcap * float_tanh(product / params.softcap)" if is_capped else "product" }};
 }
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
-    let head = group_index(id);
-    let cached_head = head / params.sharing;
-    let keys = cached_head * params.capacity * COLUMNS;
+    let split = group_index(id) % params.splits;
+    let plane = group_index(id) / params.splits;
+    let batch = plane / params.heads;
+    let head = plane % params.heads;
+    let slice = lane / RUN;
+    // Spare lanes repeat the last column.
+    let column = min(lane % RUN, COLUMNS - 1u);
+    let keys = plane / params.sharing * params.capacity * COLUMNS + column;
     let values = keys + params.values_start;
-    let given = position_get(head / params.heads * params.position_step);
+
+    let given = position_get(batch * params.position_step);
     let fits = u32(given) < params.capacity;
-    let count = select(0u, u32(given), fits);
-    var first = count - min(count, params.window - 1u);
-{% if "first" in dtypes %}
-    first = max(first, u32(max(first_get(head / params.heads), 0)));
-{% endif %}
+    let position = select(0u, u32(given), fits);
     if !fits && lane == 0u {
         report_fault(given, params.capacity);
     }
+    var first = position - min(position, params.window - 1u);
+{% if "first" in dtypes %}
+    first = clamp(u32(max(first_get(batch), 0)), first, position);
+{% endif %}
 
-    var new_value = cache_t();
-    if lane < COLUMNS {
-        let scaled = {{ gather("q", "head") }} * params.scale;
-        let new_key = {{ gather("k", "cached_head") }};
-        new_value = {{ gather("v", "cached_head") }};
-        query[lane] = scaled;
-        new_score_terms[lane] = inner(scaled, new_key);
-        if fits && head % params.sharing == 0u {
-            cache_set(keys + count * COLUMNS + lane, new_key);
-            cache_set(values + count * COLUMNS + lane, new_value);
-        }
+    let query = q_vector(batch, head, column) * params.scale;
+    let new_key = k_vector(batch, head / params.sharing, column);
+    let new_value = v_vector(batch, head / params.sharing, column);
+    if fits && lane < COLUMNS && split == 0u && head % params.sharing == 0u {
+        cache_set(keys + position * COLUMNS, new_key);
+        cache_set(values + position * COLUMNS, new_value);
     }
 
-    // Lanes past the end read the last entry again and give it no weight, so that these loops unroll.
-    let slice = lane / RUN;
-    let column = min(lane % RUN, COLUMNS - 1u);
     var peak = LOWEST;
-    var total = 0.0;
-    var sum = cache_t();
-    for (var start = first; start < count; start += LANES) {
-        workgroupBarrier();
-        let key = keys + min(start + lane, count - 1u) * COLUMNS;
-        var score = 0.0;
-        for (var i = 0u; i < COLUMNS; i++) {
-            score += inner(query[i], cache_get(key + i));
-        }
-        scores[lane] = capped(score);
-        workgroupBarrier();
-
-        var highest = peak;
-        for (var i = 0u; i < RUN; i++) {
-            highest = max(highest, scores[i * SLICES + slice]);
-        }
-        let decay = exp(peak - highest);
-        peak = highest;
-        total *= decay;
-        sum *= decay;
-        for (var i = 0u; i < RUN; i++) {
+    var mass = 0.0;
+    var sum = cache_t(0.0);
+    var held: array<cache_t, DEPTH>;
+    // Entries past the end repeat the new token and get no weight, so that nothing branches.
+    let last_stored = max(position, 1u) - 1u;
+    for (var start = first + split * TILE; start <= position; start += params.splits * TILE) {
+        {% call unrolled(i=t.depth) %}
             let entry = i * SLICES + slice;
-            let weight = select(0.0, exp(scores[entry] - peak), start + entry < count);
-            total += weight;
-            sum += weight * cache_get(values + min(start + entry, count - 1u) * COLUMNS + column);
+            let place = min(start + entry, last_stored) * COLUMNS;
+            let key = select(new_key, cache_get(keys + place), start + entry < position);
+            held[i] = select(new_value, cache_get(values + place), start + entry < position);
+            terms[entry * PITCH + lane % RUN] = {{ "dot(query, key)" if t.width > 1 else "query * key" }};
+        {% endcall %}
+        workgroupBarrier();
+        for (var entry = lane; entry < TILE; entry += LANES) {
+            scores[entry] = select(minus_infinity(), score(entry), start + entry <= position);
         }
+        workgroupBarrier();
+        var highest = peak;
+        {% call unrolled(i=t.depth) %}
+            highest = max(highest, scores[i * SLICES + slice]);
+        {% endcall %}
+        mass *= exp(peak - highest);
+        sum *= exp(peak - highest);
+        peak = highest;
+        {% call unrolled(i=t.depth) %}
+            let weight = exp(scores[i * SLICES + slice] - peak);
+            mass += weight;
+            sum += weight * held[i];
+        {% endcall %}
     }
-    sums[lane] = sum;
+
+    {% call unrolled(i=t.width) %}
+        terms[lane * WIDTH + i] = sum{{ "[i]" if t.width > 1 }};
+    {% endcall %}
     if lane % RUN == 0u {
-        statistics[slice] = vec2f(peak, total);
+        statistics[slice] = vec2f(peak, mass);
     }
     workgroupBarrier();
-
-    if lane < COLUMNS {
-        var new_score = 0.0;
-        for (var i = 0u; i < COLUMNS; i++) {
-            new_score += new_score_terms[i];
+    const SIZE = COLUMNS * WIDTH;
+    for (var element = lane; element < SIZE; element += LANES) {
+        for (var other = 0u; other < SLICES; other++) {
+            peak = max(peak, statistics[other].x);
         }
-        new_score = capped(new_score);
-        peak = new_score;
-        for (var i = 0u; i < SLICES; i++) {
-            peak = max(peak, statistics[i].x);
+        var total = vec2f(0.0);
+        for (var other = 0u; other < SLICES; other++) {
+            total += exp(statistics[other].x - peak) * vec2f(terms[other * RUN * WIDTH + element], statistics[other].y);
         }
-        total = exp(new_score - peak);
-        sum = total * new_value;
-        for (var i = 0u; i < SLICES; i++) {
-            let weight = exp(statistics[i].x - peak);
-            total += weight * statistics[i].y;
-            sum += weight * sums[i * RUN + lane];
+{% if is_split %}
+        let line = group_index(id) * (SIZE + 2u);
+        out_set(line + element, total.x);
+        if element == 0u {
+            out_set(line + SIZE, total.y);
+            out_set(line + SIZE + 1u, peak);
         }
-        out_set(head * COLUMNS + lane, sum / total);
+{% else %}
+        out_set(plane * SIZE + element, total.x / total.y);
+{% endif %}
     }
 }

@@ -16,11 +16,12 @@ _OLD_OPS = (
     "tuning user_kernel"
 )
 #: Modules that a release had and that are gone. The public names that they held are found by name.
-_GONE = [*(f"ops.{name}" for name in _OLD_OPS.split()), "autograd.modes", "_capture.captured"]
+_GONE = [*(f"ops.{name}" for name in _OLD_OPS.split()), "autograd.modes", "_capture.captured", "models._llama"]
 #: Where the internal names that they held are now.
 _MOVED = {
     "ops.pickling.restore": "_tensor.pickling:restore",
     "ops.pickling.restore_contents": "_tensor.pickling:restore_contents",
+    **{f"models._llama.{name}": f"models._decoder:{name}" for name in ("Attention", "MLP", "Block")},
 }
 _PUBLIC_HOMES = ("wgtensor", "wgtensor.nn.functional", "wgtensor.nn", "wgtensor.optim", "wgtensor.models")
 

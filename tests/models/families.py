@@ -1,5 +1,7 @@
 """Tiny models of each family, and their twins in transformers."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,27 @@ VARIANTS = FAMILIES | {
         "rope_scaling": {"rope_type": "linear", "factor": 2.0},
     },
 }
+WINDOWED = LLAMA_SETTINGS | {"sliding_window": 4, "pad_token_id": None}
+QWEN_WINDOWS = WINDOWED | {"use_sliding_window": True, "max_window_layers": 1}
+GEMMA = WINDOWED | {"head_dim": 8, "query_pre_attn_scalar": 5}
+YARN = {"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 8, "beta_fast": 1, "beta_slow": 0.1}
+LONGROPE = {"type": "longrope", "short_factor": [1.0, 1.5], "long_factor": [2.0, 5.0]}
+#: Between them, they have every trait. Each window, and each length at which scaling begins, is within 11 + 13 tokens.
+DECODERS = {
+    "mistral": WINDOWED | {"model_type": "mistral"},
+    "qwen2": QWEN_WINDOWS | {"model_type": "qwen2", "rope_theta": 50.0, "rope_scaling": YARN},
+    "qwen3": LLAMA_SETTINGS | {"model_type": "qwen3", "head_dim": 12, "tie_word_embeddings": True},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3": GEMMA
+    | {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_local_base_freq": 20.0}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}},
+    "phi3": WINDOWED
+    | {"model_type": "phi3", "partial_rotary_factor": 0.5}
+    | {"rope_scaling": LONGROPE, "original_max_position_embeddings": 14},
+    "smollm3": WINDOWED | {"model_type": "smollm3", "no_rope_layer_interval": 2, "use_sliding_window": True},
+    "llama-dynamic": LLAMA_SETTINGS
+    | {"max_position_embeddings": 8, "rope_scaling": {"type": "dynamic", "factor": 3.0}},
+}
 each_family = pytest.mark.parametrize("settings", FAMILIES.values(), ids=FAMILIES)
 each_variant = pytest.mark.parametrize("settings", VARIANTS.values(), ids=VARIANTS)
 
@@ -79,10 +102,22 @@ def peers():
 def in_transformers(name_or_folder):
     torch, transformers = peers()
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        name_or_folder, dtype=torch.float32, output_loading_info=True
+        name_or_folder, dtype=torch.float32, output_loading_info=True, attn_implementation="eager"
     )
     assert not report["missing_keys"]
     return model
+
+
+def made_by_transformers(settings):
+    """A twin with random weights. Only eager attention caps its scores."""
+    torch, transformers = peers()
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(settings))
+    twin = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():
+        for parameter in twin.parameters():
+            parameter += 0.3 * torch.randn_like(parameter)
+    return twin
 
 
 def assert_close(actual, expected, tolerance=1e-4, name=""):

@@ -9,6 +9,7 @@ import wgtensor as wg
 from tests.models.families import (
     CONTEXT,
     GPT2_SETTINGS,
+    LLAMA_SETTINGS,
     VOCABULARY,
     assert_close,
     each_family,
@@ -17,7 +18,10 @@ from tests.models.families import (
     tiny,
     token_ids,
 )
+from wgtensor import nn
 from wgtensor.models import GPT2, Llama, from_pretrained
+from wgtensor.models._loading import fingerprint, stop_tokens
+from wgtensor.nn import functional as F
 
 
 def assert_same_weights(first, second):
@@ -51,15 +55,55 @@ def test_loads_the_bfloat16_shards_that_transformers_writes(settings, tmp_path):
 def test_round_trip_keeps_the_tokenizer_and_draws_no_random_numbers(settings, tmp_path):
     model = tiny(settings)
     model.save_pretrained(tmp_path / "a")
-    (tmp_path / "a" / "tokenizer.json").write_text("{}")
+    companions = ("tokenizer.json", "additional_chat_templates/tools.jinja")
+    (tmp_path / "a" / "additional_chat_templates").mkdir()
+    for name in companions:
+        (tmp_path / "a" / name).write_text("{}")
     state = wg.random.get_state()
     loaded = type(model).from_pretrained(str(tmp_path / "a"))
     np.testing.assert_array_equal(wg.random.get_state(), state)
     assert loaded.config == model.config
     for target in ("a", "b"):
         loaded.save_pretrained(tmp_path / target)
-        assert (tmp_path / target / "tokenizer.json").read_text() == "{}"
+        assert [(tmp_path / target / name).read_text() for name in companions] == ["{}", "{}"]
         assert_same_weights(from_pretrained(tmp_path / target), model)
+
+
+def test_a_head_that_was_tied_or_replaced_is_used_and_saved(tmp_path):
+    ids, tied, replaced = token_ids(2, 11), tiny(LLAMA_SETTINGS), tiny(GPT2_SETTINGS)
+    tied.lm_head.weight = tied.embed_tokens.weight
+    tied.layers[1].mlp.up_proj.weight = tied.layers[0].mlp.up_proj.weight
+    before = replaced(ids).numpy()
+    replaced.lm_head = nn.Linear(32, VOCABULARY, bias=False)
+    assert np.abs(replaced(ids).numpy() - before).max() > 0.1
+    for model, is_tied in ((tied, True), (replaced, False)):
+        model.save_pretrained(tmp_path)
+        assert from_pretrained(tmp_path).config.tie_word_embeddings == is_tied
+        assert_close(from_pretrained(tmp_path)(ids), model(ids), 0)
+    for head, name in ((nn.Linear(32, VOCABULARY), "lm_head.bias"), (nn.Linear(32, 5, bias=False), "lm_head.weight")):
+        replaced.lm_head = head
+        assert_close(replaced.loss(ids, ids % 5), F.cross_entropy(replaced(ids).reshape(22, -1), ids.ravel() % 5))
+        with pytest.raises(ValueError, match=name):
+            replaced.save_pretrained(tmp_path)
+
+
+def test_stop_tokens_come_from_both_files(folder):
+    (folder / "generation_config.json").write_text('{"eos_token_id": [5, 7]}')
+    assert from_pretrained(folder, eos_token_id=7).stop_tokens == (7, 5)
+    assert stop_tokens(folder) == (5, 7)
+    (folder / "generation_config.json").write_text('{"eos_token_id": "</s>"}')
+    with pytest.raises(ValueError, match=r"generation_config\.json: eos_token_id"):
+        from_pretrained(folder)
+
+
+def test_a_fingerprint_follows_the_weights_and_not_their_place(folder, tmp_path):
+    model = from_pretrained(folder)
+    model.save_pretrained(tmp_path / "copy")
+    assert fingerprint(tmp_path / "copy") == fingerprint(folder) == model._origin.fingerprint
+    with wg.no_grad():
+        model.h[1].mlp.c_fc.weight *= 1.001
+    model.save_pretrained(tmp_path / "copy")
+    assert fingerprint(tmp_path / "copy") != fingerprint(folder)
 
 
 def test_dropout_is_off_unless_asked_for(folder):
@@ -135,6 +179,12 @@ def test_downloads_and_their_failures(folder, monkeypatch):
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda name, file: None)
     monkeypatch.setattr(hub, "snapshot_download", lambda name, allow_patterns: str(folder))
     assert from_pretrained("owner/model").source == folder.resolve()
+    with monkeypatch.context() as pinned:
+        pinned.setattr(hub, "try_to_load_from_cache", lambda name, file, revision: None)
+        pinned.setattr(hub, "snapshot_download", lambda name, allow_patterns, revision: {"v2": str(folder)}[revision])
+        assert from_pretrained("owner/model", revision="v2")._origin[:2] == ("owner/model", "v2")
+    with pytest.raises(ValueError, match="no revision 'v2'"):
+        from_pretrained(folder, revision="v2")
     monkeypatch.setattr(hub, "snapshot_download", offline)
     with pytest.raises(OSError, match=r"'owner/model' .* could not be downloaded \(no route\)"):
         from_pretrained("owner/model")

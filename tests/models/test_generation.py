@@ -7,7 +7,9 @@ import pytest
 import wgtensor as wg
 from tests.models.families import (
     CONTEXT,
+    DECODERS,
     GPT2_SETTINGS,
+    LLAMA_SETTINGS,
     each_family,
     in_transformers,
     peers,
@@ -17,7 +19,8 @@ from tests.models.families import (
 )
 from tests.support import counting, gpu_kernels
 from wgtensor import nn
-from wgtensor.models._generation import Sampler
+from wgtensor.models import _generation
+from wgtensor.models._generation import Sampler, Session
 from wgtensor.stream import stream
 
 PROMPT = token_ids(2, 11)
@@ -63,6 +66,54 @@ def test_text_goes_on_past_the_context(settings):
     assert_greedy(model, text[:, : CONTEXT + 1], 11)
     assert_greedy(model, text[:, half + 1 : half + CONTEXT + 2], half)
     assert_greedy(model, model.generate(text, 1).numpy()[:, -CONTEXT - 1 :], CONTEXT)
+
+
+@pytest.mark.parametrize("settings", [GPT2_SETTINGS, DECODERS["phi3"]], ids=["gpt2", "phi3"])
+def test_prompts_of_different_lengths_go_on_as_each_does_alone(settings):
+    model, prompts = tiny(settings), [PROMPT[0].tolist(), PROMPT[1, :3]]
+    texts = model.generate(prompts, CONTEXT)
+    assert [text.tolist() for text in texts] == [model.generate(each, CONTEXT).tolist() for each in prompts]
+
+
+def test_a_session_reuses_what_its_cache_holds():
+    model = tiny(LLAMA_SETTINGS)
+    session, prompt = Session(model), PROMPT[0, :5].tolist()
+
+    def assert_turn(text, reused):
+        reply = list(session.stream(text, 4))
+        assert (text + reply, session.reused) == (model.generate(text, 4).tolist(), reused)
+        return text + reply
+
+    text = assert_turn([*assert_turn(prompt, 0), 7, 8], 8)
+    text = assert_turn([*text[:6], 9, 9], 6)
+    unfinished = session.stream(text, 8)
+    text.append(next(unfinished))
+    assert_turn([*text, 3], len(text) - 1)
+    with pytest.raises(RuntimeError, match="another text"):
+        next(unfinished)
+    randomize(model.named_parameters(), seed=1)
+    assert_turn(text, 0)
+
+
+def test_the_cache_grows_with_the_text(monkeypatch):
+    model = tiny(LLAMA_SETTINGS)
+    expected, session = model.generate(PROMPT[0, :3], 20).tolist(), Session(model)
+    monkeypatch.setattr(_generation, "_SMALLEST_CACHE", 1)
+    monkeypatch.setattr(_generation, "_ROOM_AHEAD", 4)
+    steps = [(token, session._cache[0].shape[3]) for token in session.stream(PROMPT[0, :3], 20)]
+    assert [token for token, _ in steps] == expected[3:]
+    assert {capacity for _, capacity in steps} == {8, 16, CONTEXT}
+
+
+@pytest.mark.parametrize("sampling", [{}, {"top_k": 5}], ids=["greedy", "sampled"])
+def test_logits_that_are_not_finite_raise_and_leave_no_fault_behind(model, sampling):
+    with wg.no_grad():
+        model.wpe.weight[12] = wg.nan
+    tokens = model.generate_stream(PROMPT, 6, **sampling)
+    assert min(next(tokens).min(), next(tokens).min()) >= 0
+    with pytest.raises(FloatingPointError, match="not finite"):
+        next(tokens)
+    wg.synchronize()
 
 
 def test_shapes_and_streams(model):

@@ -2,7 +2,7 @@ import pytest
 
 import wgtensor as wg
 from tests.models.families import GPT2_SETTINGS, LLAMA_SETTINGS, assert_close, each_family, randomize, tiny, token_ids
-from wgtensor import optim
+from wgtensor import nn, optim
 from wgtensor.models import LoRALinear, add_lora, from_pretrained, merge_lora
 
 IDS, TARGETS = token_ids(2, 11), token_ids(2, 11, seed=1)
@@ -56,6 +56,25 @@ def test_merging_and_saving_keep_the_function_and_explain_the_gradients(settings
     assert list(trainable(model)) == names
     assert_close(model(IDS), logits)
     assert model.generate(IDS, 5).tolist() == text
+
+
+def test_merging_leaves_alone_whatever_shares_a_weight():
+    model = nn.Sequential(nn.Embedding(67, 32), nn.Linear(32, 67, bias=False))
+    model[1].weight = model[0].weight
+    add_lora(model, 4)
+    randomize(trainable(model).items())
+    expected = model(IDS).detach()
+    merge_lora(model)
+    assert_close(model(IDS), expected)
+
+
+def test_dropout_acts_only_while_training():
+    model = tiny(LLAMA_SETTINGS)
+    add_lora(model, 4, dropout=0.5)
+    randomize(trainable(model).items())
+    noisy, text = model(IDS).numpy(), model.generate(IDS, 3).tolist()
+    assert abs(noisy - model.eval()(IDS).numpy()).max() > 0.1
+    assert model.generate(IDS, 3).tolist() == text
 
 
 def test_frozen_layers_keep_no_activations():

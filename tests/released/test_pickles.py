@@ -20,7 +20,7 @@ from tests.released.test_names import ROWS
 from wgtensor import models, nn
 
 PICKLES = sorted(path.stem for path in (FIXTURES / "pickles").glob("*.pickle"))
-STILL_INTERNAL = ("wgtensor.models._", "wgtensor.stream.settings")
+STILL_INTERNAL = ("wgtensor.stream.settings",)
 
 
 def load(name):

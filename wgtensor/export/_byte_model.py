@@ -16,7 +16,6 @@ from wgtensor.models import LanguageModel, from_pretrained
 from wgtensor.models._generation import Sampler
 from wgtensor.models._hub import CONFIG
 from wgtensor.models._loading import read_config
-from wgtensor.models._weights import HEAD
 from wgtensor.training.data.tokenizers import HUB_FILE, LLMC_FILE, ByteTokenizer
 from wgtensor.training.run.folder import RunFolder
 
@@ -108,6 +107,6 @@ def _as_stored(model: LanguageModel) -> dict[str, Tensor]:
     """Views of the weights with the names and shapes of a model folder, so that the page saves that format."""
     naming = model._naming
     return {
-        ("" if name == HEAD else naming.prefix) + name: each.T if name.endswith(naming.transposed) else each
+        naming.stored_name(name): each.T if name.endswith(naming.transposed) else each
         for name, each in model.state_dict().items()
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,22 +13,19 @@ import wgtensor as wg
 from wgtensor import nn
 from wgtensor._serialization import PathLike
 from wgtensor._tensor import Tensor
+from wgtensor.graph.modes import autocast_mode
 from wgtensor.kernels.core import ArrayLike
-from wgtensor.models import _generation, _llmc, _weights
-from wgtensor.models._cache import KeyValueCache, LayerCache
+from wgtensor.models import _generation, _opening, _saving
 from wgtensor.models._config import ModelConfig
-from wgtensor.models._hub import CONFIG, locate, read_json
-from wgtensor.models._lora import merged_weights
+from wgtensor.models._naming import Naming
+from wgtensor.models._places import Places
+from wgtensor.models._recomputing import checkpoint_compactly
+from wgtensor.models._storing import is_quantised
 from wgtensor.nn import functional as F
-from wgtensor.ops.precision import product_dtype
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    return read_json(path / CONFIG) if path.is_dir() else _llmc.read(path)[0]
 
 
 class LanguageModel(nn.Module):
-    """The base of `GPT2` and `Llama`: a transformer that predicts each next token.
+    """The base of `GPT2` and `Decoder`: a transformer that predicts each next token.
 
     Token ids are integer tensors, arrays or lists of shape (B, T) or (T,).
 
@@ -39,7 +36,11 @@ class LanguageModel(nn.Module):
     """
 
     _config_class: ClassVar[type[ModelConfig]]
-    _naming: ClassVar[_weights.Naming]
+    #: The endings of the names of the matrices that add to the residual stream.
+    _residual_projections: ClassVar[tuple[str, ...]] = ()
+    _origin: _opening.Origin | None = None
+    # Pickles find that class here.
+    Origin = _opening.Origin
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -49,34 +50,52 @@ class LanguageModel(nn.Module):
         self.gradient_checkpointing = False
         self.source: Path | None = None
 
-    def _features(self, ids: Tensor, cache: KeyValueCache | None) -> Tensor:
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """The tokens that end a text, from config.json and generation_config.json. Pass them as `eos_token_id`."""
+        return _opening.distinct_tokens(self.config.eos_token_id, self._origin and self._origin.stop_tokens)
+
+    @property
+    def _naming(self) -> Naming:
+        return self.config._naming
+
+    def _features(self, ids: Tensor, places: Places) -> Tensor:
         """The normalised output of the last block, (B, T, C)."""
         raise NotImplementedError
 
-    def _head(self) -> Tensor:
-        """The matrix that turns features into logits, (vocab_size, C)."""
-        raise NotImplementedError
+    def _logit_cap(self) -> float | None:
+        return None
 
-    def _initialize(self, residual_projections: tuple[str, ...]) -> None:
+    def _head(self) -> Any:
+        """The matrix (vocab_size, C) that turns features into logits, or None if the head is more than a matrix."""
+        if (head := self._modules.get("lm_head")) is None:
+            return self.get_submodule(self._naming.embedding.removesuffix(".weight")).weight
+        return head.weight if type(head) is nn.Linear and head.bias is None else None
+
+    def _logits(self, features: Tensor) -> Tensor:
+        logits = self.lm_head(features) if (head := self._head()) is None else F.linear(features, head)
+        cap = self._logit_cap()
+        return logits if cap is None else cap * wg.tanh(logits.astype(wg.float32, copy=False) / cap)
+
+    def _deviation(self, name: str) -> float:
         """GPT-2's scheme: layers that add to the residual stream start smaller, the more of them there are."""
+        additions = 2 * self.config.num_hidden_layers if name.endswith(self._residual_projections) else 1
+        return self.config.initializer_range / math.sqrt(additions)
+
+    def _initialize(self, norm_weight: float = 1.0) -> None:
         for name, parameter in self.named_parameters():
             if parameter.ndim == 1:
-                nn.init.constant_(parameter, 0.0 if name.endswith(".bias") else 1.0)
-            else:
-                additions = 2 * self.config.num_hidden_layers if name.endswith(residual_projections) else 1
-                nn.init.normal_(parameter, std=self.config.initializer_range / math.sqrt(additions))
+                nn.init.constant_(parameter, 0.0 if name.endswith(".bias") else norm_weight)
+            elif parameter.size:
+                nn.init.normal_(parameter, std=self._deviation(name))
 
-    def _run_blocks(
-        self, blocks: Iterable[Callable[..., Tensor]], x: Tensor, cache: KeyValueCache | None, *shared: Tensor
-    ) -> Tensor:
-        for index, block in enumerate(blocks):
-            if cache is not None:
-                x = block(x, *shared, LayerCache(cache.layers[index], cache.position))
-            elif self.gradient_checkpointing:
-                x = wg.checkpoint(block, x, *shared)
-            else:
-                x = block(x, *shared)
-        return x
+    def _run_block(self, block: nn.Module, index: int, places: Places, x: Tensor, *shared: Tensor | None) -> Tensor:
+        arguments = (*shared, places.layer_cache(index), places.segments)
+        if not self.gradient_checkpointing or not wg.is_grad_enabled():
+            return block(x, *arguments)
+        is_compact = autocast_mode.get() and any(map(is_quantised, block.parameters()))
+        checkpoint: Callable[..., Tensor] = checkpoint_compactly if is_compact else wg.checkpoint
+        return checkpoint(block, x, *arguments)
 
     def _token_ids(self, ids: ArrayLike, op: str) -> Tensor | np.ndarray:
         """Checks all that the host can know. Ids on the device have their range checked by the kernels."""
@@ -95,45 +114,67 @@ class LanguageModel(nn.Module):
             raise IndexError(f"{op}: token id {outside[0]} is out of range for a vocabulary of {vocabulary}")
         return ids
 
-    def _batch(self, ids: ArrayLike, op: str) -> tuple[Tensor, tuple[int, ...]]:
-        """`ids` as a (B, T) tensor that fits the model, and the shape that it came in."""
-        tensor = wg.asarray(self._token_ids(ids, op))
-        length, limit = tensor.shape[-1], self.config.max_position_embeddings
+    def _batch(
+        self, ids: ArrayLike, segments: ArrayLike, positions: ArrayLike, op: str
+    ) -> tuple[Tensor, Places, tuple[int, ...]]:
+        """`ids` as a (B, T) tensor that fits the model, where its tokens stand, and the shape that it came in."""
+        tensor, op = wg.asarray(self._token_ids(ids, op)), f"{type(self).__name__}{op}"
+        length, limit = tensor.shape[-1], self.config.context_length
         if length > limit:
-            raise ValueError(
-                f"{type(self).__name__}{op}: a sequence of {length} tokens is longer than the model's limit of {limit}"
-            )
-        return tensor.reshape(-1, length), tensor.shape
+            raise ValueError(f"{op}: a sequence of {length} tokens is longer than the model's limit of {limit}")
+        places = Places.checked(segments, positions, tensor.shape, limit, op)
+        return tensor.reshape(-1, length), places, tensor.shape
 
-    def forward(self, ids: ArrayLike) -> Tensor:
-        """The logits of the token after each position, (B, T, vocab_size)."""
-        batch, shape = self._batch(ids, "")
-        return F.linear(self._features(batch, None).reshape(*shape, -1), self._head())
+    def forward(self, ids: ArrayLike, *, segments: ArrayLike = None, positions: ArrayLike = None) -> Tensor:
+        """The logits of the token after each position, (B, T, vocab_size). The keywords are as for `loss`."""
+        batch, places, shape = self._batch(ids, segments, positions, "")
+        return self._logits(self._features(batch, places).reshape(*shape, -1))
 
-    def loss(self, ids: ArrayLike, targets: ArrayLike) -> Tensor:
-        """The mean cross-entropy, computed without holding all the logits at once.
+    def loss(
+        self,
+        ids: ArrayLike,
+        targets: ArrayLike,
+        *,
+        segments: ArrayLike = None,
+        positions: ArrayLike = None,
+        reduction: str = "mean",
+    ) -> Tensor:
+        """The cross-entropy, computed without holding all the logits at once.
 
-        `targets[b, t]` is the token that follows `ids[b, t]`, or -100 to leave that position out.
+        Args:
+            targets: `targets[b, t]` is the token that follows `ids[b, t]`, or -100 to leave that position out.
+            segments: For rows packed with several examples, each token's example, in numbers that never fall
+                along a row. No token attends to another example.
+            positions: Each token's position. By default they count from 0 in each example.
+            reduction: "mean" or "sum", over the targets that count.
         """
-        batch, shape = self._batch(ids, ".loss")
-        targets = wg.asarray(targets)
+        batch, places, shape = self._batch(ids, segments, positions, ".loss")
+        targets, op = wg.asarray(targets), f"{type(self).__name__}.loss"
         if targets.shape != shape:
-            raise ValueError(f"{type(self).__name__}.loss: ids have shape {shape}, but targets have {targets.shape}")
-        features = self._features(batch, None).reshape(batch.size, -1)
-        return F.linear_cross_entropy(features, self._head(), targets.reshape(-1))
+            raise ValueError(f"{op}: ids have shape {shape}, but targets have {targets.shape}")
+        if reduction not in ("mean", "sum"):
+            raise ValueError(f'{op}: reduction must be "mean" or "sum", not {reduction!r}')
+        features, targets = self._features(batch, places).reshape(batch.size, -1), targets.reshape(-1)
+        if (head := self._head()) is None or self._logit_cap():
+            return F.cross_entropy(self._logits(features), targets, reduction=reduction)
+        mean, count = F.linear_cross_entropy(features, head, targets), (targets != -100).sum()
+        return mean if reduction == "mean" else wg.where(count > 0, mean, 0.0) * count
 
     def _new_cache(self, batch_size: int, capacity: int) -> list[Tensor]:
         """Room for each layer's keys and values, in the type that `autocast` now gives them."""
         shape = (2, batch_size, self.config.num_key_value_heads, capacity, self.config.head_dim)
-        return [wg.zeros(shape, product_dtype(self._head())) for _ in range(self.config.num_hidden_layers)]
+        dtype = wg.float16 if autocast_mode.get() else wg.float32
+        return [wg.zeros(shape, dtype) for _ in range(self.config.num_hidden_layers)]
 
-    def _next_logits(self, ids: Tensor, layers: Sequence[Tensor], position: Tensor | None = None) -> Tensor:
-        """The logits (B, vocab_size) of the token after `ids`, whose keys and values join the cache `layers`.
-
-        `ids` is a prompt (B, T) that starts the cache, or one token (B, 1) at an int32 scalar `position`.
-        """
+    def _next_logits(
+        self, ids: Tensor, cache: Sequence[Tensor], start: Tensor | int = 0, lengths: Tensor | None = None
+    ) -> Tensor:
+        """The logits (B, vocab_size) of the token after `ids`, whose keys and values join `cache`. See `Places`."""
         with wg.no_grad():
-            return F.linear(self._features(ids, KeyValueCache(layers, position))[:, -1], self._head())
+            features = self._features(ids, Places(cache=cache, start=start, lengths=lengths))
+            if lengths is not None:
+                features = wg.take_along_axis(features, (lengths - start - 1)[:, :, None], axis=1)
+            return self._logits(features[:, -1])
 
     def generate(
         self,
@@ -145,9 +186,10 @@ class LanguageModel(nn.Module):
         top_p: float | None = None,
         seed: int | None = None,
         eos_token_id: int | Sequence[int] | None = None,
-    ) -> Tensor:
+    ) -> Any:
         """The prompt `ids` followed by its continuation. Dropout is off, and no graph is recorded.
 
+        `ids` is one prompt or a batch. For prompts of different lengths, the result is a list of tensors.
         A text that outgrows the model's context carries on from the latest half of that context.
 
         Args:
@@ -156,7 +198,7 @@ class LanguageModel(nn.Module):
             top_k: Samples only from this many of the likeliest tokens.
             top_p: Samples only from the fewest likeliest tokens whose probabilities add up to this.
             seed: Makes the sample repeatable, and leaves the state of `wg.random` alone.
-            eos_token_id: Tokens that end a row, such as `model.config.eos_token_id`. A row that has ended
+            eos_token_id: Tokens that end a row, such as `model.stop_tokens`. A row that has ended
                 repeats its last token until all have.
 
         >>> from wgtensor.models import GPT2, GPT2Config
@@ -164,9 +206,9 @@ class LanguageModel(nn.Module):
         >>> model.generate([[1, 2, 3]], max_new_tokens=4).shape
         (1, 7)
         """
-        prompt = self._prompt(ids)
+        prompts = self._prompts(ids)
         steps = self.generate_stream(
-            prompt,
+            prompts,
             max_new_tokens,
             temperature=temperature,
             top_k=top_k,
@@ -174,7 +216,10 @@ class LanguageModel(nn.Module):
             seed=seed,
             eos_token_id=eos_token_id,
         )
-        return wg.tensor(np.concatenate([prompt, *(tokens[..., None] for tokens in steps)], axis=-1))
+        if isinstance(prompts, np.ndarray):
+            return wg.tensor(np.concatenate([prompts, *(tokens[..., None] for tokens in steps)], axis=-1))
+        columns = np.array(list(steps), np.int32).reshape(-1, len(prompts))
+        return [wg.tensor(np.concatenate(parts)) for parts in zip(prompts, columns.T, strict=True)]
 
     def generate_stream(
         self,
@@ -188,43 +233,27 @@ class LanguageModel(nn.Module):
         eos_token_id: int | Sequence[int] | None = None,
     ) -> Iterator[np.ndarray]:
         """As `generate`, but yields the new tokens as they come: a NumPy array of one for each row of `ids`."""
-        sampler = _generation.Sampler.checked(temperature, top_k, top_p, seed)
-        return _generation.continuation(self, self._prompt(ids), max_new_tokens, sampler, seed, eos_token_id)
+        sampling = _generation.Sampler.checked(temperature, top_k, top_p, seed)
+        return _generation.Session(self).continuation(self._prompts(ids), max_new_tokens, sampling, seed, eos_token_id)
 
-    def _prompt(self, ids: ArrayLike) -> np.ndarray:
+    def _prompts(self, ids: ArrayLike) -> np.ndarray | list[np.ndarray]:
+        """On the host: an array, or a list of rows if their lengths differ."""
+        if isinstance(ids, list | tuple) and ids and all(np.ndim(row) == 1 for row in ids):
+            rows: list[Any] = [self._prompts(row) for row in ids]
+            return rows if len(set(map(len, rows))) > 1 else np.stack(rows)
         return np.array(self._token_ids(ids.numpy() if isinstance(ids, Tensor) else ids, ".generate"), np.int32)
 
     @classmethod
-    def _stored_config(cls, path: Path, changes: Mapping[str, Any]) -> Any:
-        config_class, settings = cls._config_class, read_settings(path)
-        if unknown := changes.keys() - settings - set(config_class._field_names()):
-            raise TypeError(f"{cls.__name__}.from_pretrained: there is no setting named {min(unknown)!r}")
-        try:
-            return config_class.from_dict(settings | dict.fromkeys(config_class._dropout_fields, 0.0) | dict(changes))
-        except ValueError as error:
-            raise ValueError(f"{path / CONFIG if path.is_dir() else path}: {error}") from None
-
-    @classmethod
-    def from_pretrained(cls, name_or_path: PathLike, **config_changes: Any) -> Self:
-        """Loads a model, as float32, from a Hugging Face name or folder, or from an llm.c model file.
-
-        Keyword arguments replace its settings. Dropout is off unless it is asked for in that way.
-        """
-        config = cls._stored_config(locate(name_or_path), config_changes)
-        path = locate(name_or_path, weights=True)
-        stored = _weights.read_folder(path, cls._naming) if path.is_dir() else _llmc.read(path)[1]
-        if config.num_hidden_layers > len(stored):
-            raise ValueError(f"{path}: has {len(stored)} tensors, too few for {config.num_hidden_layers} layers")
-        with nn.init.skipped():
-            model = cls(config)
-        _weights.fill(dict(model.named_parameters()), stored, cls._naming, path)
-        model.source = path.resolve() if path.is_dir() else None
-        return model
+    def from_pretrained(
+        cls, name_or_path: PathLike, weights: str = "float32", revision: str | None = None, **config_changes: Any
+    ) -> Self:
+        """As `wgtensor.models.from_pretrained`, for this class of model alone."""
+        return _opening.open_model(cls, name_or_path, weights, revision, config_changes)
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a folder that `from_pretrained` and transformers load, with the tokenizer files of `source`.
 
-        LoRA updates are merged into the weights that are written. Each file is replaced atomically.
+        LoRA updates are merged into the weights that are written. Where `weights=` rounded a weight on loading,
+        the original is read again, and keeps its type. Each file is replaced atomically.
         """
-        folder = Path(folder).expanduser()
-        _weights.write_folder(folder, self.config.to_dict(), merged_weights(self), self._naming, self.source)
+        _saving.write_folder(self, Path(folder).expanduser())

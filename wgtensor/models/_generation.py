@@ -14,8 +14,8 @@ import wgtensor as wg
 from wgtensor._tensor import Tensor
 from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.kernels import generator
-from wgtensor.kernels.core import download_later
-from wgtensor.layout import next_power_of_two
+from wgtensor.kernels.core import ArrayLike, compute, download_later
+from wgtensor.layout import dense, next_power_of_two
 from wgtensor.models._config import is_integer, is_number
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Caches come in few sizes, so that calls of different lengths share a recording.
 _SMALLEST_CACHE = 256
+# A cache grows when it must, so that a generous `max_new_tokens` takes no memory.
+_ROOM_AHEAD = 1024
 # Lower temperatures sample the likeliest token anyway, and dividing by them could overflow.
 _COLDEST = 1e-10
 
@@ -64,24 +66,25 @@ class Sampler:
         return wg.take_along_axis(tokens, wg.random.categorical(best)[:, None], axis=-1)[:, 0]
 
 
-def next_tokens(
-    model: LanguageModel,
-    ids: Tensor,
-    cache: Sequence[Tensor],
-    position: Tensor | None,
-    sampler: Sampler,
-    random_state: Tensor | None,
-) -> Tensor:
-    """The tokens (B, 1) that follow `ids`. The cache, the position and the random state advance in place."""
-    logits = model._next_logits(ids, cache, position)
-    if position is not None:
-        position += 1
+def _picked(logits: Tensor, sampler: Sampler, random_state: Tensor | None) -> Tensor:
+    """A token (B, 1) for each row of logits, or -1 where they are not finite. The random state advances."""
+    peak = logits.max(axis=-1, keepdims=True)
+    if not sampler.temperature:
+        # `argmax` would find the peak again.
+        count = logits.shape[-1]
+        index = compute(
+            "generate", "select(count, i, x == peak)", wg.int32, x=logits, peak=peak, count=count, i=dense((count,))
+        )
+        return wg.where(wg.isfinite(peak), index.min(axis=-1, keepdims=True), -1)
+    is_sound = wg.isfinite(peak)
+    logits = wg.where(is_sound, logits, 0.0)
     if random_state is None:
-        return sampler(logits)[:, None]
-    with generator.restored(random_state):
         tokens = sampler(logits)
-        random_state[...] = generator.state()
-    return tokens[:, None]
+    else:
+        with generator.restored(random_state):
+            tokens = sampler(logits)
+            random_state[...] = generator.state()
+    return wg.where(is_sound, tokens[:, None], -1)
 
 
 # Kept outside the models, which can then be copied, pickled and freed as if they had never generated.
@@ -89,81 +92,163 @@ _captured: weakref.WeakKeyDictionary[LanguageModel, tuple[object, Callable[..., 
 
 
 def _captured_step(model: LanguageModel) -> Callable[..., None]:
-    """`next_tokens` for `model`, captured. Its recordings last until a layer or a parameter is replaced."""
+    """Replaces tokens by the next ones. Its recordings last until a layer or a parameter is replaced."""
     storages = [each._storage for each in (*model.parameters(), *model.buffers())]
     members = [(each.serial, each.replacements) for each in storages], list(map(id, model.modules()))
     if model not in _captured or _captured[model][0] != members:
         proxy: Any = weakref.proxy(model)
 
-        def generate(tokens: Tensor, *arguments: Any) -> None:
+        def generate(
+            tokens: Tensor, cache: Sequence[Tensor], start: Tensor, sampler: Sampler, random_state: Tensor | None
+        ) -> None:
+            logits = proxy._next_logits(wg.maximum(tokens, 0), cache, start)
             # In place, every replay finds the same buffers and so the same bind groups.
-            tokens[...] = next_tokens(proxy, tokens, *arguments)
+            start += 1
+            tokens[...] = _picked(logits, sampler, random_state)
 
         _captured[model] = members, wg.capture(generate)
     return _captured[model][1]
 
 
-class _Decoder:
+class _Call:
     """One call's settings. The caller's code runs between steps, so each step sets its own modes."""
 
-    def __init__(self, model: LanguageModel, sampler: Sampler, seed: int | None) -> None:
-        self.model, self.sampler, self.is_mixed = model, sampler, autocast_mode.get()
+    def __init__(self, sampler: Sampler, seed: int | None) -> None:
+        self.sampler, self.is_mixed = sampler, autocast_mode.get()
         is_seeded = seed is not None and sampler.temperature
-        self.random_state = wg.tensor(generator.seeded_state(seed)) if is_seeded else None
+        self.random_state = wg.tensor(generator.seeded_state(int(seed or 0))) if is_seeded else None
 
     @contextmanager
-    def _modes(self) -> Iterator[None]:
+    def modes(self) -> Iterator[None]:
         with wg.no_grad(), switched(autocast_mode, self.is_mixed):
             yield
 
-    def tokens(self, prompt: np.ndarray, count: int) -> Iterator[np.ndarray]:
-        """`count` tokens for each row of `prompt`, which may be any length."""
-        context = self.model.config.max_position_embeddings
-        window = prompt[:, -context:]
-        while count:
-            columns = [window]
-            for tokens in self._within_context(window, min(count, context + 1 - window.shape[1])):
-                columns.append(tokens)
-                count -= 1
-                yield tokens[:, 0]
-            # Cached keys depend on their positions, so a window that slid by one would recompute them all.
-            window = np.concatenate(columns, axis=1)[:, -max(context // 2, 1) :]
 
-    def _within_context(self, window: np.ndarray, count: int) -> Iterator[np.ndarray]:
-        model, (batch, length) = self.model, window.shape
-        capacity = max(next_power_of_two(length + count - 1), _SMALLEST_CACHE)
-        with self._modes():
-            cache = model._new_cache(batch, min(capacity, model.config.max_position_embeddings))
-            tokens = next_tokens(model, wg.tensor(window), cache, None, self.sampler, self.random_state)
-            position, step = wg.tensor(length), _captured_step(model)
+class Session:
+    """Generates with a cache that it keeps, so that a text which continues an earlier one costs only its new part."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        #: How many tokens of the last prompt came from the cache.
+        self.reused = 0
+        self._cache: list[Tensor] = []
+        #: For each row, the tokens whose keys and values the cache is sure to hold.
+        self._held: list[list[int]] = []
+        #: What those depend on besides the tokens.
+        self._conditions: object = None
+        self._call: _Call | None = None
+
+    def stream(
+        self,
+        ids: ArrayLike,
+        max_new_tokens: int = 64,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        eos_token_id: int | Sequence[int] | None = None,
+    ) -> Iterator[int]:
+        """As `LanguageModel.generate_stream`, for the whole of one text. It may be left unfinished."""
+        sampler, prompt = Sampler.checked(temperature, top_k, top_p, seed), self.model._prompts(ids)
+        return (token.item() for token in self.continuation(prompt, max_new_tokens, sampler, seed, eos_token_id))
+
+    def continuation(
+        self, prompts: np.ndarray | list[np.ndarray], count: Any, sampler: Sampler, seed: int | None, eos_token_id: Any
+    ) -> Iterator[np.ndarray]:
+        """The new tokens, one for each prompt at a time. Bad arguments raise now, not at the first token."""
+        if not is_integer(count) or count < 0:
+            raise ValueError(f"generate: max_new_tokens must be an integer of at least 0, not {count!r}")
+        endings = np.ravel([] if eos_token_id is None else eos_token_id)
+        if endings.size and endings.dtype.kind not in "iu":
+            raise TypeError(f"generate: eos_token_id must be a token id or a list of them, not {eos_token_id!r}")
+        is_single = isinstance(prompts, np.ndarray) and prompts.ndim == 1
+        texts = [np.asarray(row).tolist() for row in ([prompts] if is_single else prompts)]
+        self._call = call = _Call(sampler, seed)
+        steps = _until_all_end(self._tokens(call, texts, int(count)), endings, call.is_mixed)
+        return (tokens.reshape(()) if is_single else tokens for tokens in steps)
+
+    def _tokens(self, call: _Call, texts: list[list[int]], count: int) -> Iterator[np.ndarray]:
+        config = self.model.config
+        context, turning = config.context_length, config._rotation_limit()
+        texts, is_first = [text[-context:] for text in texts], True
+        while count:
+            self._check_is_latest(call)
+            longest = max(map(len, texts))
+            capacity = min(max(next_power_of_two(longest + min(count, _ROOM_AHEAD) - 1), _SMALLEST_CACHE), context)
+            start = self._prepare(call, texts, capacity)
+            if is_first:
+                self.reused, is_first = start, False
+            rooms = [self._cache[0].shape[3] - longest]
+            rooms += [turning - len(text) for text in texts if turning is not None and len(text) <= turning]
+            for tokens in self._run(call, texts, start, min(count, min(rooms) + 1)):
+                for text, held, token in zip(texts, self._held, tokens.tolist(), strict=True):
+                    held += text[len(held) :]
+                    text.append(max(token, 0))
+                count -= 1
+                yield tokens
+                self._check_is_latest(call)
+            # Cached keys depend on their positions, so a window that slid by one would recompute them all.
+            texts = [text[-max(context // 2, 1) :] if len(text) > context else text for text in texts]
+
+    def _check_is_latest(self, call: _Call) -> None:
+        if call is not self._call:
+            raise RuntimeError("generate: this session has begun another text since, which took over its cache")
+
+    def _prepare(self, call: _Call, texts: list[list[int]], capacity: int) -> int:
+        """Makes a cache of at least `capacity`, and returns how many tokens of every text it already holds."""
+        model = self.model
+        weights = [(each._storage.serial, each._storage.version) for each in model.parameters()]
+        conditions = (len(texts), call.is_mixed, weights)
+        if conditions != self._conditions:
+            self._cache, self._held, self._conditions = [], [[] for _ in texts], conditions
+        start = min(
+            _common_length(held, text[:-1]) if model.config._rotates_alike(len(held), len(text)) else 0
+            for held, text in zip(self._held, texts, strict=True)
+        )
+        self._held = [text[:start] for text in texts]
+        with call.modes():
+            self._cache = self._cache or model._new_cache(len(texts), capacity)
+            for index, entries in enumerate(self._cache):
+                if (missing := capacity - entries.shape[3]) > 0:
+                    room = wg.zeros((*entries.shape[:3], missing, entries.shape[4]), entries.dtype)
+                    self._cache[index] = wg.concat([entries, room], axis=3)
+        return start
+
+    def _run(self, call: _Call, texts: list[list[int]], start: int, count: int) -> Iterator[np.ndarray]:
+        """`count` tokens for each text, for all of which the cache has room."""
+        model, lengths = self.model, [len(text) for text in texts]
+        ids = [text[start:] + [0] * (max(lengths) - len(text)) for text in texts]
+        with call.modes():
+            padded_lengths = wg.tensor(lengths)[:, None] if min(lengths) < max(lengths) else None
+            logits = model._next_logits(wg.tensor(ids), self._cache, start, padded_lengths)
+            tokens = _picked(logits, call.sampler, call.random_state)
+            positions, step = wg.tensor(lengths), _captured_step(model)
         reading = download_later(tokens)
         for _ in range(count - 1):
-            with self._modes():
-                step(tokens, cache, position, self.sampler, self.random_state)
+            with call.modes():
+                step(tokens, self._cache, positions, call.sampler, call.random_state)
             earlier, reading = reading, download_later(tokens)
-            yield earlier()
-        yield reading()
+            yield earlier()[:, 0]
+        yield reading()[:, 0]
 
 
-def _until_all_end(steps: Iterator[np.ndarray], endings: np.ndarray) -> Iterator[np.ndarray]:
+def _common_length(first: list[int], second: list[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _until_all_end(steps: Iterator[np.ndarray], endings: np.ndarray, is_mixed: bool) -> Iterator[np.ndarray]:
     latest = np.full((), -1, np.int32)
     has_ended = np.zeros((), bool)
     for tokens in steps:
         latest = np.where(has_ended, latest, tokens)
+        if (latest < 0).any():
+            overflow = ", or it overflows float16 and needs float32 precision" if is_mixed else ""
+            raise FloatingPointError(
+                f"generate: the model's logits are not finite; its weights may hold NaN or infinity{overflow}"
+            )
         has_ended = (latest[:, None] == endings).any(axis=1)
         yield latest.copy()
         if has_ended.all():
             return
-
-
-def continuation(
-    model: LanguageModel, prompt: np.ndarray, count: Any, sampler: Sampler, seed: int | None, eos_token_id: Any
-) -> Iterator[np.ndarray]:
-    """The new tokens, each with the shape of `prompt[..., 0]`. Bad arguments raise now, not at the first token."""
-    if not is_integer(count) or count < 0:
-        raise ValueError(f"generate: max_new_tokens must be an integer of at least 0, not {count!r}")
-    endings = np.ravel([] if eos_token_id is None else eos_token_id)
-    if endings.size and endings.dtype.kind not in "iu":
-        raise TypeError(f"generate: eos_token_id must be a token id or a list of them, not {eos_token_id!r}")
-    steps = _Decoder(model, sampler, None if seed is None else int(seed)).tokens(np.atleast_2d(prompt), int(count))
-    return (tokens.reshape(prompt.shape[:-1]) for tokens in _until_all_end(steps, endings))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from wgtensor._serialization import Deferred, PathLike, atomic_file, from_bfloat16, map_file
+from wgtensor import dtypes
+from wgtensor._serialization import PathLike, atomic_file, map_file
 from wgtensor.layout import Shape, round_up
-from wgtensor.models._weights import Stored
+from wgtensor.models._weights import Stored, Weight
 
 _MAGIC = 20240326
 _FLOAT32, _BFLOAT16 = 3, 5
@@ -59,7 +59,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
     if min(sizes) < 1 or padded < settings["vocab_size"]:
         raise ValueError(f"{path}: its header is damaged: {settings}, padded vocabulary {padded}")
 
-    stored_as = np.dtype("<f4" if version == _FLOAT32 else "<u2")
+    stored_as = dtypes.float32 if version == _FLOAT32 else dtypes.bfloat16
     count = sum(prod(shape) for _, shape in _contents(settings | {"n_layer": 0}, padded))
     count += settings["n_layer"] * sum(prod(shape) for _, shape in _block_shapes(settings["n_embd"]))
     if (needed := _HEADER_BYTES + count * stored_as.itemsize) != len(data):
@@ -71,25 +71,17 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
         array, rest = rest[: prod(shape)].reshape(shape), rest[prod(shape) :]
         if name == "wte.weight":
             array = array[: settings["vocab_size"]]
-        weights[name] = Stored(path, array.shape, array.view if version == _FLOAT32 else partial(from_bfloat16, array))
+        weights[name] = Stored(path, array.shape, stored_as, array.view)
     end = _END_OF_TEXT if settings["vocab_size"] > _END_OF_TEXT else None
     return settings | {"model_type": "gpt2", "bos_token_id": end, "eos_token_id": end}, weights
 
 
-def _to_bfloat16(array: np.ndarray) -> np.ndarray:
-    """Rounds to the nearest, ties to even."""
-    bits = array.view("<u4")
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return np.where(np.isnan(array), 0x7FC0, rounded).astype("<u2")
-
-
-def write(path: PathLike, settings: Mapping[str, Any], weights: Mapping[str, Deferred], bfloat16: bool) -> None:
+def write(path: PathLike, settings: Mapping[str, Any], weights: Mapping[str, Weight], bfloat16: bool) -> None:
     padded = round_up(settings["vocab_size"], 128)
     header = [_MAGIC, _BFLOAT16 if bfloat16 else _FLOAT32, *(settings[name] for name in _SIZES), padded]
     with atomic_file(path) as file:
         file.write(np.array(header, "<i4").tobytes().ljust(_HEADER_BYTES, b"\0"))
         for name, shape in _contents(settings, padded):
-            array = np.asarray(weights[name].compute().numpy(), "<f4")
-            array = _to_bfloat16(array) if bfloat16 else array
-            file.write(array.data)
+            array = weights[name].read().astype(dtypes.bfloat16 if bfloat16 else dtypes.float32, copy=False)
+            file.write(array.reshape(-1).view(np.uint8).data)
             file.write(bytes((prod(shape) - array.size) * array.itemsize))

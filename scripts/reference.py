@@ -20,6 +20,7 @@ MODULES = [
     "wgtensor.optim",
     "wgtensor.optim.lr_scheduler",
     "wgtensor.models",
+    "wgtensor.training",
     "wgtensor.distributed",
     "wgtensor.export",
     "wgtensor.testing",

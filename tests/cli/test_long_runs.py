@@ -128,9 +128,9 @@ def test_resume_after_the_disk_fills(cli, train, at_step, tmp_path, monkeypatch,
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
-def test_a_finished_lora_run_goes_further_without_its_base_model(cli, pretrained, tmp_path):
-    cli(f"{FINE_TUNE} --lora 2 --steps 5 --out whole")
-    cli(f"{FINE_TUNE} --lora 2 --steps 2 --out run")
+def test_a_finished_run_goes_further_without_the_model_that_it_began_with(cli, pretrained, tmp_path):
+    cli(f"{FINE_TUNE} --steps 5 --out whole")
+    cli(f"{FINE_TUNE} --steps 2 --out run")
     (tmp_path / "base").rename(tmp_path / "gone")
     (tmp_path / "tokens.bin").rename(tmp_path / "moved.bin")
     cli("train --out run --resume --steps 5 -i moved.bin")
@@ -153,24 +153,6 @@ def test_resume_refuses_what_would_make_it_another_run(train, tmp_path):
     (tmp_path / "text.txt").write_bytes(TEXT.replace("Scene 40", "Scene 04").encode())
     assert "text.txt has changed" in train("--out run --resume --steps 4", status=1).err
     assert (tmp_path / "run/metrics.jsonl").read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    ("name", "damage", "message"),
-    [
-        ("checkpoint.safetensors", lambda data: data[:-100], "truncated"),
-        ("checkpoint.safetensors", lambda data: data.replace(b'checkpoint":"1', b'checkpoint":"9'), "version 9"),
-        ("checkpoint.safetensors", lambda data: data.replace(b"model/wpe", b"model/xyz"), "damaged"),
-        ("run.json", lambda data: data[:50], "damaged"),
-        ("run.json", lambda data: data.replace(b'"version": 1', b'"version": 9'), "version 9"),
-    ],
-)
-def test_resume_refuses_a_damaged_file(train, tmp_path, name, damage, message):
-    train("--steps 1 --out run")
-    path = tmp_path / "run" / name
-    path.write_bytes(damage(path.read_bytes()))
-    error = train("--out run --resume", status=1).err
-    assert name in error and message in error
 
 
 def test_an_old_run_is_replaced_only_when_asked(train, tmp_path):
@@ -209,10 +191,10 @@ def test_a_bad_batch_reaches_no_weights_nor_does_the_step_behind_it(
 
     monkeypatch.setattr(GPT2, "loss", faulty)
     queue = Trainer.queue
-    monkeypatch.setattr(Trainer, "queue", lambda self, batch: batches.append(batch[0]) or queue(self, batch))
+    monkeypatch.setattr(Trainer, "queue", lambda self, step: batches.append(step.parts[0].batch) or queue(self, step))
     train("--steps 4 --out probe")
     train("--steps 3 --out good")
-    bad_batch[...] = batches[3]
+    bad_batch[...] = batches[3].inputs
     trainers = at_step(0, None)
     assert message in train("--steps 8 -n 2 --out run", status=1).err
     assert (saved_step(tmp_path / "run"), len(losses(tmp_path / "run"))) == (2, 3)

@@ -12,7 +12,7 @@ from wgtensor.cli import _parser
 from wgtensor.runtime import adapters
 
 
-@pytest.mark.parametrize("command", ["", "info", "tokenize", "train", "generate", "export"])
+@pytest.mark.parametrize("command", ["", "info", "tokenize", "train", "eval", "generate", "export"])
 def test_help_has_examples_that_parse(cli, command):
     examples = cli(f"{command} --help").out.split("examples:")[1].replace("\\\n", "")
     lines = re.findall(r"wgtensor (.*)", examples)

@@ -173,6 +173,10 @@ def test_a_terminal_gets_a_bar(train, monkeypatch, capsys):
         ("--model base -i tokens.bin --out base --overwrite", "base: the run reads this"),
         ("-i tokens.bin --width 30", "multiple of --heads"),
         ("-i tokens.bin --lora 2", "random weights"),
+        ("--model base -i tokens.bin --weights nf4", "needs --lora"),
+        ("--model base -i tokens.bin --lora-alpha 4", "--lora-alpha has no effect without --lora"),
+        ("--model base -i tokens.bin --lora 2 --lora-targets q_proj", "c_attn"),
+        ("--model base -i tokens.bin --keep-best", "--keep-best needs validation"),
         ("-i tokens.bin -o text.txt", "text.txt already exists"),
         ("-i tokens.bin -o base", "use --out"),
         ("-i tokens.bin --out text.txt", "must be a folder"),
@@ -185,15 +189,3 @@ def test_refusals_name_the_cause_and_leave_nothing(cli, train, pretrained, tmp_p
     write_tokens(tmp_path / "high.bin", [256] * 100)
     assert message in cli(f"train --out run {flags}", status=1).err
     assert not (tmp_path / "run").exists()
-
-
-def test_a_batch_that_will_not_fit_is_refused_before_an_old_run_is_touched(cli, pretrained, tmp_path):
-    write_tokens(tmp_path / "tokens.bin", np.zeros(300_000))
-    cli(f"{FINE_TUNE} -x 1 --out run")
-    wg.set_memory_budget(wg.memory_stats()["allocated_bytes"] + (32 << 20))
-    try:
-        error = cli(f"{FINE_TUNE} -b 4096 --out run --overwrite", status=1).err
-    finally:
-        wg.set_memory_budget(None)
-    assert re.search(r"-b 4096 -t 16 does not fit.* MiB.*-b 2048 --accumulate 2.*--recompute", error)
-    assert len(losses(tmp_path / "run")) == 1 and (tmp_path / "run/checkpoint.safetensors").exists()

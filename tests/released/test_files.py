@@ -25,6 +25,8 @@ def test_a_run_resumes_to_the_losses_that_the_release_gave(released, name):
     run, expected = released / "runs" / name, EXPECTED[name]
     logits = programs.outputs_of(models.from_pretrained(run))[0, -1, :8]
     np.testing.assert_allclose(logits, expected["logits"], atol=2e-5)
+    # A released checkpoint holds the base too.
+    shutil.rmtree(released / "llama")
     assert main(["train", "--out", str(run), "--resume", "-x", str(programs.RESUMED_TO - 1)]) == 0
     # The second time it is today's checkpoint, and the tokens must come out the same from the text.
     for cache in run.glob("tokens-*"):

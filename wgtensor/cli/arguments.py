@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from wgtensor.cli.terminal import harmless
+from wgtensor.models._storing import WEIGHT_KINDS
+from wgtensor.training.settings import COUNT, FRACTION, POSITIVE_COUNT, PRECISIONS, SEED
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Flags: TypeAlias = argparse._ActionsContainer
@@ -34,11 +36,8 @@ def number(kind: type, wanted: str, accepts: Callable[[Any], bool]) -> Callable[
     return parse
 
 
-count = number(int, "a whole number, 0 or more", lambda value: 0 <= value < 2**31)
-positive_count = number(int, "a whole number, 1 or more", lambda value: 0 < value < 2**31)
-seed = number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32)
+count, positive_count, seed, fraction = (number(*rule) for rule in (COUNT, POSITIVE_COUNT, SEED, FRACTION))
 amount = number(float, "a finite number, 0 or more", lambda value: 0 <= value < math.inf)
-fraction = number(float, "a number from 0 to 1", lambda value: 0 <= value <= 1)
 
 
 def name(text: str) -> str:
@@ -46,6 +45,9 @@ def name(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("must not be empty")
     return text
+
+
+PATHS: dict[str, Any] = {"nargs": "+", "action": "extend", "type": name, "metavar": "PATH"}
 
 
 def add_tokenizer_flag(flags: Flags, default: str, *aliases: str) -> None:
@@ -58,6 +60,11 @@ def add_device_flag(flags: Flags) -> None:
     flags.add_argument("--device", type=name, metavar="ADAPTER", help=text)
 
 
+def add_weights_flag(flags: Flags) -> None:
+    text = "how frozen weights are held on the device: in 32, 16, 8 or 4 bits (default: float32)"
+    flags.add_argument("--weights", choices=WEIGHT_KINDS, help=text)
+
+
 def add_precision_flag(flags: Flags) -> None:
     text = "mixed runs matrix products in float16, on tensor cores where it can (default: f32)"
-    flags.add_argument("--precision", choices=("f32", "mixed"), help=text)
+    flags.add_argument("--precision", choices=PRECISIONS, help=text)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 from wgtensor import distributed
 from wgtensor.cli import arguments as values
-from wgtensor.cli.arguments import Commands, Flags
+from wgtensor.cli.arguments import PATHS, Commands, Flags
+from wgtensor.cli.data_flags import add_data_flags
 from wgtensor.cli.terminal import BROKEN_PIPE_STATUS
 from wgtensor.cli.watching import PrintingReporter
-from wgtensor.training.launching import train
+from wgtensor.training.defaults import TINY_DEFAULTS
+from wgtensor.training.launching import launch
 from wgtensor.training.reporting import Reporter
-from wgtensor.training.settings import TINY_DEFAULTS, Settings
+from wgtensor.training.request import Request
+from wgtensor.training.settings import RULES, SCHEDULES, Settings
 
 _DESCRIPTION = """\
-Train or fine-tune a language model with AdamW. The short flags and the defaults are llm.c's.
+Train or fine-tune a language model with AdamW. On text, the short flags and the defaults are llm.c's.
+On chats and other examples, the batch, rate and schedule are chosen to suit the data, and printed.
 With no arguments, train a tiny byte-level GPT on Python's own documentation."""
 _EXAMPLES = """\
 examples:
@@ -28,14 +31,11 @@ examples:
   fine-tune GPT-2, then carry on after an interruption:
     wgtensor train --model openai-community/gpt2 --data book.txt -b 4 -t 512 --out runs/book
     wgtensor train --out runs/book --resume
-  fine-tune a Llama model with LoRA, in mixed precision:
-    wgtensor train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 --precision mixed
+  tune a model on chats, with LoRA; add --weights nf4 for a model that is too large for the device:
+    wgtensor train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --epochs 2 --out runs/mine
   GPT-2 124M from random weights, on llm.c's token shards and four GPUs:
     mpiexec -n 4 wgtensor train --model d12 -i "web/*train*.bin" -j "web/*val*.bin" -b 16 --accumulate 8 \\
         -l 6e-4 --warmup 700 --schedule cosine --clip 1 --weight-decay 0.1 --out runs/web"""
-_probability = values.number(float, "at least 0 and below 1", lambda value: 0 <= value < 1)
-# Larger values overflow the float32 in which the optimiser works.
-_factor = values.number(float, "a number from 0 to 3e38", lambda value: 0 <= value <= 3e38)
 
 
 def add_parser(commands: Commands) -> None:
@@ -52,12 +52,14 @@ def add_parser(commands: Commands) -> None:
     _add_data_flags(parser.add_argument_group("data"))
     _add_step_flags(parser.add_argument_group("steps"))
     _add_output_flags(parser.add_argument_group("output"))
-    parser.set_defaults(run=run, out=None, resume=False, overwrite=False, device=None)
+    parser.set_defaults(run=run, out=None, resume=False, overwrite=False, show_example=False, device=None)
 
 
-def _add(flags: Flags, names: str, kind: Any, metavar: str, text: str) -> None:
-    """A flag for the setting of the same name, whose defaults its help shows."""
-    action = flags.add_argument(*names.split(), type=kind, metavar=metavar, help=text)
+def _add(flags: Flags, names: str, metavar: str, text: str) -> None:
+    """A flag for the setting of the same name, which takes that setting's rule and shows its defaults."""
+    action = flags.add_argument(*names.split(), metavar=metavar, help=text)
+    rule = RULES[action.dest]
+    action.type = values.name if rule.kind is str else values.number(*rule)
     usual, tiny = getattr(Settings, action.dest), TINY_DEFAULTS.get(action.dest)
     defaults = ([f"default: {usual}"] if usual else []) + ([f"tiny: {tiny}"] if tiny else [])
     if defaults:
@@ -66,44 +68,49 @@ def _add(flags: Flags, names: str, kind: Any, metavar: str, text: str) -> None:
 
 def _add_model_flags(flags: Flags) -> None:
     kinds = (
-        "a GPT-2 or Llama model: a hub name, a folder or an llm.c file; or, with random weights, tiny (reads bytes) "
+        "a hub name, a model or adapter folder or an llm.c file; or, with random weights, tiny (reads bytes) "
         "or d12, d24, d36 or d48 (GPT-2 124M to 1558M) (default: tiny, but GPT-2 for token files that are not bytes)"
     )
-    flags.add_argument("-e", "--model", type=values.name, metavar="NAME", help=kinds)
+    _add(flags, "-e --model", "NAME", kinds)
     flags.add_argument("--from-scratch", action="store_true", help="take only the model's shape, with random weights")
-    _add(flags, "--layers", values.positive_count, "N", "blocks of a tiny or dN model")
-    _add(flags, "--heads", values.positive_count, "N", "its attention heads")
-    _add(flags, "--width", values.positive_count, "N", "its channels")
-    _add(flags, "--dropout", _probability, "P", "dropout probability")
-    _add(flags, "--lora", values.positive_count, "RANK", "train only low-rank updates; the saved model has them merged")
+    _add(flags, "--layers", "N", "blocks of a tiny or dN model")
+    _add(flags, "--heads", "N", "its attention heads")
+    _add(flags, "--width", "N", "its channels")
+    _add(flags, "--dropout", "P", "dropout probability")
+    _add(flags, "--lora", "RANK", "train only low-rank updates, and save them as a PEFT adapter too")
+    _add(flags, "--lora-alpha", "X", "scale the updates by X / RANK (default: RANK)")
+    layers = "the layers to adapt, such as q_proj v_proj (default: every linear layer but the head)"
+    flags.add_argument("--lora-targets", **{**PATHS, "metavar": "NAME"}, help=layers)
+    values.add_weights_flag(flags)
     values.add_tokenizer_flag(flags, "the model's")
 
 
 def _add_data_flags(flags: Flags) -> None:
-    paths: dict[str, Any] = {"nargs": "+", "action": "extend", "type": values.name, "metavar": "PATH"}
-    source = flags.add_mutually_exclusive_group()
-    source.add_argument("--data", **paths, help="text, JSON Lines or token files: files, folders or globs")
-    source.add_argument("-i", "--train-tokens", **paths, help="training token files, llm.c's or nanoGPT's")
-    flags.add_argument("-j", "--val-tokens", **paths, help="validation token files (default: split from --data)")
-    flags.add_argument("--encoding", metavar="NAME", help="of the text, such as cp1252")
-    flags.add_argument("--text-field", metavar="NAME", help="the field or column that holds plain text")
-    _add(flags, "--data-seed", values.seed, "N", "for the order of batches")
+    source, held_out = flags.add_mutually_exclusive_group(), flags.add_mutually_exclusive_group()
+    source.add_argument("--data", **PATHS, help="chats, tables, text or token files: files, folders or globs")
+    source.add_argument("-i", "--train-tokens", **PATHS, help="training token files, llm.c's or nanoGPT's")
+    held_out.add_argument("--val-data", **PATHS, help="validation data, of the same kind (default: split from --data)")
+    held_out.add_argument("-j", "--val-tokens", **PATHS, help="validation token files")
+    add_data_flags(flags)
+    flags.add_argument("--show-example", action="store_true", help="print an example with its trained tokens marked")
+    _add(flags, "--data-seed", "N", "for the order of batches")
 
 
 def _add_step_flags(flags: Flags) -> None:
-    _add(flags, "-b --batch-size", values.positive_count, "B", "sequences that each device takes at once")
-    _add(flags, "-t --seq-len", values.positive_count, "T", "tokens in each sequence")
-    _add(flags, "--accumulate", values.positive_count, "N", "batches whose gradients make one step")
-    _add(flags, "-x --steps", values.positive_count, "N", "the step to stop at, if not the end of one epoch")
-    _add(flags, "-l --learning-rate", _factor, "X", "the peak learning rate")
-    _add(flags, "-u --warmup", values.count, "N", "steps over which the rate rises to its peak")
-    flags.add_argument("-k", "--schedule", choices=("constant", "cosine"), help="after warm-up (default: constant)")
-    _add(flags, "-q --final-lr-fraction", values.fraction, "X", "the share of the peak at which cosine ends, if not 0")
-    _add(flags, "-c --weight-decay", _factor, "X", "AdamW's decay, on every parameter")
-    _add(flags, "--clip", _factor, "NORM", "scale gradients down to this norm; 0 is off")
+    _add(flags, "-b --batch-size", "B", "sequences that each device takes at once")
+    _add(flags, "-t --seq-len", "T", "tokens in each sequence")
+    _add(flags, "--accumulate", "N", "batches whose gradients make one step")
+    _add(flags, "--epochs", "X", "passes over the data (default: 1, unless --steps is given)")
+    _add(flags, "-x --steps", "N", "the step to stop at; with --epochs, the run ends at the earlier")
+    _add(flags, "-l --learning-rate", "X", "the peak learning rate")
+    _add(flags, "-u --warmup", "N", "steps over which the rate rises to its peak")
+    flags.add_argument("-k", "--schedule", choices=SCHEDULES, help="after warm-up (default: constant)")
+    _add(flags, "-q --final-lr-fraction", "X", "the share of the peak at which cosine ends, if not 0")
+    _add(flags, "-c --weight-decay", "X", "AdamW's decay, on every parameter")
+    _add(flags, "--clip", "NORM", "scale gradients down to this norm; 0 is off")
     flags.add_argument("--recompute", action="store_true", help="recompute activations: less memory, more time")
     values.add_precision_flag(flags)
-    _add(flags, "--seed", values.seed, "N", "for random weights, dropout and samples")
+    _add(flags, "--seed", "N", "for random weights, dropout and samples")
     values.add_device_flag(flags)
 
 
@@ -112,23 +119,29 @@ def _add_output_flags(flags: Flags) -> None:
     start = flags.add_mutually_exclusive_group()
     start.add_argument("--resume", action="store_true", help="continue the run in --out, with its settings")
     start.add_argument("--overwrite", action="store_true", help="replace the run in --out, and the log file")
-    _add(flags, "-n --checkpoint-every", values.count, "N", "steps, if not every 5 minutes; 0 saves only on stopping")
-    _add(flags, "-v --val-every", values.count, "N", "steps between validations; 0 is off")
-    _add(flags, "-m --val-batches", values.count, "N", "the most batches to validate on; 0 is off")
-    _add(flags, "-s --sample-every", values.count, "N", "steps between samples; 0 is off")
-    _add(flags, "-g --sample-tokens", values.count, "N", "the length of a sample")
-    _add(flags, "-o --log-file", values.name, "FILE", "also write the losses here, in llm.c's format")
+    _add(flags, "-n --checkpoint-every", "N", "steps, if not every 5 minutes; 0 saves only on stopping")
+    _add(flags, "-v --val-every", "N", "steps between validations; 0 is off")
+    _add(flags, "-m --val-batches", "N", "the most batches to validate on; 0 is off")
+    flags.add_argument("--keep-best", action="store_true", help="save the weights with the lowest validation loss")
+    _add(flags, "-s --sample-every", "N", "steps between samples; 0 is off")
+    _add(flags, "-g --sample-tokens", "N", "the length of a sample")
+    _add(flags, "-o --log-file", "FILE", "also write the losses here, in llm.c's format")
+    board = "also log for TensorBoard, to this folder or else to tensorboard/ in --out"
+    flags.add_argument("--tensorboard", nargs="?", const=True, type=values.name, metavar="DIR", help=board)
+    merging = "with --lora, whether to save a whole model with the updates merged in, beside the adapter (default: yes)"
+    flags.add_argument("--merge", action=argparse.BooleanOptionalAction, help=merging)
     flags.add_argument("--save-llmc", action="store_true", help="also save the model as an llm.c file")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    given = {
-        each.name: getattr(arguments, each.name) for each in dataclasses.fields(Settings) if each.name in arguments
-    }
-    if arguments.out is None and (arguments.resume or "checkpoint_every" in given or "save_llmc" in given):
-        raise ValueError("--resume, --checkpoint-every and --save-llmc need the run's folder; add --out DIR")
+    given: dict[str, Any] = {name: value for name, value in vars(arguments).items() if name in RULES}
+    if "lora_targets" in given:
+        given["lora_targets"] = " ".join(given["lora_targets"]).replace(",", " ").split()
     out = None if arguments.out is None else Path(arguments.out).expanduser()
+    request = Request(given, out, arguments.resume, arguments.overwrite, arguments.show_example)
     distributed.init(arguments.device)
     reporter = PrintingReporter() if distributed.rank() == 0 else Reporter()
-    stop_signal = train(given, out, reporter, resume=arguments.resume, overwrite=arguments.overwrite)
-    return 128 + stop_signal if stop_signal else BROKEN_PIPE_STATUS if reporter.is_gone else 0
+    result, stop_signal = launch(request, reporter)
+    if stop_signal and result.steps != result.settings.steps:
+        return 128 + stop_signal
+    return BROKEN_PIPE_STATUS if reporter.is_gone else 0

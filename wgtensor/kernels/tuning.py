@@ -42,7 +42,7 @@ _WARM_UP_SECONDS = 0.05
 _MIN_GAIN = 0.98
 
 Runner: TypeAlias = Callable[[Choice], "Tensor"]
-_searching: ContextVar[bool] = ContextVar("searching", default=os.environ.get("WGTENSOR_AUTOTUNE") == "1")
+searching: ContextVar[bool] = ContextVar("searching", default=os.environ.get("WGTENSOR_AUTOTUNE") == "1")
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def autotune() -> Iterator[None]:
     The choices are kept on disk, and used from then on, outside the block and in later runs too. They never
     change a result. `WGTENSOR_AUTOTUNE=1` switches the search on for a whole program.
     """
-    with switched(_searching, True):
+    with switched(searching, True):
         yield
 
 
@@ -98,12 +98,12 @@ class Tuner:
         return self._stored
 
     def is_active(self) -> bool:
-        return bool(self._choices()) or _searching.get()
+        return bool(self._choices()) or searching.get()
 
     def choose(self, problem: str, choices: Sequence[Choice], prepare: Callable[[], Runner]) -> Choice:
         """The best known of `choices`, whose first is the default. `prepare` makes operands for a search."""
         default, known = choices[0], self._choices().get(problem)
-        if known is None and not _searching.get():
+        if known is None and not searching.get():
             return default
         # Another split of k, or another step along it, would add in another order.
         tilings = dict.fromkeys(each.tiling for each in choices if each.tiling.depth == default.tiling.depth)
@@ -111,7 +111,7 @@ class Tuner:
         for rival in rivals:
             if known == [*rival.tiling, rival.k_chunk]:
                 return rival
-        if not _searching.get() or stream.observer is not None:
+        if not searching.get() or stream.observer is not None:
             return default
         try:
             best = stream.outside_recording(lambda: _search(rivals[:_MAX_CANDIDATES], prepare()))

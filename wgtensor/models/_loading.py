@@ -39,8 +39,11 @@ def from_pretrained(
 
 def from_config(settings: Mapping[str, Any], weights: str = "float32") -> LanguageModel:
     """A model with random weights, from the contents of a config.json or from `config.to_dict()`."""
-    cls = _model_class(settings)
-    return _opening.random_model(cls, cls._config_class.from_dict(settings), weights)
+    return _opening.random_model(_model_class(settings), config_from_dict(settings), weights)
+
+
+def config_from_dict(settings: Mapping[str, Any]) -> Any:
+    return _model_class(settings)._config_class.from_dict(settings)
 
 
 def _config_at(path: Path) -> Any:

@@ -5,17 +5,22 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from typing import NoReturn
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import wgtensor as wg
-from wgtensor import Tensor, distributed
+from wgtensor import Tensor, distributed, models
 from wgtensor.errors import format_bytes
-from wgtensor.training.data import Batch
 from wgtensor.training.data.tokenizers import Tokenizer
-from wgtensor.training.planning import Plan
+from wgtensor.training.feeding import Feed, Step
 from wgtensor.training.reporting import Reporter, StepReport
+from wgtensor.training.request import Callback
+from wgtensor.training.run.checkpoint import Best, Progress
 from wgtensor.training.run.output import Output
 from wgtensor.training.sampling import sample_text
+from wgtensor.training.settings import Settings
 from wgtensor.training.stopping import StopRequest
 from wgtensor.training.trainer import QueuedStep, Trainer
 
@@ -26,67 +31,111 @@ OVERLAP_BELOW_SECONDS = 0.5
 _MOST_SKIPS_IN_A_ROW = 32
 
 
+@dataclass(frozen=True)
+class Result:
+    """What `train` returns.
+
+    Attributes:
+        model: The trained model. With `keep_best`, it has the weights of `best_step`.
+        settings: The settings that were used, defaults included.
+        steps: The steps taken, those before a resumption included. It is below `settings.steps` if the run stopped.
+        history: A `StepReport` for each step of this call.
+        val_loss: The last validation loss, or with `keep_best` the lowest. None if there was none.
+        best_step: With `keep_best`, the step that had the lowest validation loss.
+    """
+
+    model: Any = field(repr=False)
+    settings: Settings
+    steps: int
+    history: list[StepReport] = field(repr=False)
+    val_loss: float | None
+    best_step: int | None
+
+
 class Loop:
     """Every rank runs this, and takes every decision alike."""
 
     def __init__(
-        self, plan: Plan, trainer: Trainer, tokenizer: Tokenizer | None, output: Output, reporter: Reporter, step: int
+        self,
+        trainer: Trainer,
+        feed: Feed,
+        progress: Progress,
+        output: Output,
+        reporter: Reporter,
+        tokenizer: Tokenizer | None,
+        callbacks: Sequence[Callback],
     ) -> None:
-        self._plan, self._settings, self._trainer, self._tokenizer = plan, plan.settings, trainer, tokenizer
-        self._output, self._reporter = output, reporter
-        #: The last step whose loss has been read.
-        self._step = step
-        self._stop = StopRequest(reporter.stopping)
-        self._is_stopping = False
+        self._trainer, self._settings, self._feed = trainer, trainer.settings, feed
+        self._output, self._reporter, self._tokenizer, self._callbacks = output, reporter, tokenizer, callbacks
+        #: Its step is the last whose loss has been read.
+        self._progress = progress
+        self._last_step = self._settings.steps or 0
+        self._validation = feed.validation() if self._settings.val_every else []
+        self.stop = StopRequest(reporter.stopping)
+        self._is_stopping = self._was_told_to_stop = False
         self._skips = 0
-        self._first_step, self._total_seconds, self._last_seconds = step, 0.0, math.inf
+        self._history: list[StepReport] = []
         self._finished_at = 0.0
         self._saved_at = time.monotonic()
-        self._initial_val_loss: float | None = None
+        self._val_loss: float | None = None
 
-    def run(self) -> int:
-        """Returns the signal that stopped the run early, or zero."""
-        with self._stop.listening():
-            if not self._step:
-                self._initial_val_loss = self._validate()
-            self._reporter.start(self._step, self._settings.steps)
+    def run(self) -> Result:
+        progress = self._progress
+        with self.stop.listening():
+            if not progress.step:
+                self._validate()
+            self._reporter.start(progress.step, self._last_step)
             try:
                 self._take_steps()
             finally:
                 self._reporter.end()
             self._summarise()
-            self._output.finish(self._trainer, self._step)
+            # The checkpoint goes first: --resume can write the rest from it.
+            self._output.checkpoint(self._trainer, progress)
+            if best := progress.best:
+                best.restore(self._trainer)
+                self._reporter.note(f"keeping the weights of step {best.step}, whose val loss is {best.val_loss:f}")
+            if progress.step:
+                self._output.save_model(self._trainer.model)
             distributed.barrier()
-        if self._step == self._settings.steps:
-            return 0
-        command = self._output.resume_command
-        advice = f"to continue, run: {command}" if command else "with no --out, nothing was saved"
-        self._reporter.note(f"stopped after step {self._step}; {advice}")
-        return self._stop.signal
+        if progress.step < self._last_step:
+            self._reporter.note(f"stopped after step {progress.step}; {self._output.describe_resuming()}")
+        val_loss, best_step = (best.val_loss, best.step) if best else (self._val_loss, None)
+        return Result(self._trainer.model, self._settings, progress.step, self._history, val_loss, best_step)
 
     def _take_steps(self) -> None:
-        plan, settings = self._plan, self._settings
-        batches = plan.data.train.shuffled(plan.rows, settings.seq_len, settings.data_seed, self._step)
-        if self._should_stop():
-            return
-        behind = None
-        for step in range(self._step + 1, settings.steps + 1):
-            queued = self._trainer.queue(next(batches))
+        settings, steps, behind = self._settings, self._feed.steps(self._progress.step), None
+        for number in range(self._progress.step + 1, self._last_step + 1):
+            if (behind is None and self._should_stop()) or (step := self._next(steps, behind)) is None:
+                return
+            queued = self._trainer.queue(step)
             if behind is not None:
                 self._output.add(self._finish(behind))
-            validates = settings.validates and self._is_due(step, settings.val_every)
-            samples = settings.samples and self._is_due(step, settings.sample_every)
-            saves = self._is_time_to_save(step)
+            validates = bool(self._validation) and self._is_due(number, settings.val_every)
+            samples = self._is_due(number, settings.sample_every) and settings.sample_tokens > 0
+            saves = self._is_time_to_save(number)
             # Validating, sampling and saving need the weights of exactly this step.
-            pauses = self._should_stop() or validates or samples or saves or step == settings.steps
+            pauses = self._should_stop() or validates or samples or saves or number == self._last_step
             behind = queued if self._may_overlap() and not pauses else None
             if behind is None:
                 self._finish_and_pause(queued, validates, samples, saves)
-                if self._should_stop():
-                    return
+
+    def _next(self, steps: Iterator[Step], behind: QueuedStep | None) -> Step | None:
+        """The steps so far are kept even if the data fails, or runs out."""
+        try:
+            return next(steps)
+        except Exception as error:
+            if behind is not None:
+                self._output.add(self._finish(behind))
+            self._output.checkpoint(self._trainer, self._progress)
+            if not isinstance(error, StopIteration):
+                raise
+        message = f"train: the batches ran out after step {self._progress.step} of {self._last_step}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None
 
     def _is_due(self, step: int, interval: int) -> bool:
-        return step % interval == 0 or step == self._settings.steps
+        return interval > 0 and (step % interval == 0 or step == self._last_step)
 
     def _is_time_to_save(self, step: int) -> bool:
         interval = self._settings.checkpoint_every
@@ -96,22 +145,33 @@ class Loop:
 
     def _should_stop(self) -> bool:
         if not self._is_stopping:
-            self._is_stopping = distributed.any_rank(bool(self._stop.signal) or self._reporter.is_gone)
+            is_asked = bool(self.stop.signal) or self._reporter.is_gone or self._was_told_to_stop
+            self._is_stopping = distributed.any_rank(is_asked)
         return self._is_stopping
 
     def _may_overlap(self) -> bool:
-        """Ranks wait for their gradients in every step anyway."""
-        return self._last_seconds < OVERLAP_BELOW_SECONDS and self._plan.ranks == 1
+        """Ranks wait for their gradients in every step anyway, and a callback may look at the weights."""
+        is_quick = bool(self._history) and self._history[-1].step_ms < 1000 * OVERLAP_BELOW_SECONDS
+        return is_quick and distributed.size() == 1 and not self._callbacks
 
     def _finish_and_pause(self, queued: QueuedStep, validates: bool, samples: bool, saves: bool) -> None:
-        report = self._finish(queued)
+        report, progress = self._finish(queued), self._progress
         try:
-            report.val_loss = self._validate() if validates else None
+            report.val_loss = loss = self._validate() if validates else None
         finally:
             self._output.add(report)
-        if saves:
-            self._output.checkpoint(self._trainer, self._step)
-            self._saved_at = time.monotonic()
+        if self._settings.keep_best and loss is not None and (not progress.best or loss < progress.best.val_loss):
+            progress.best = Best.of(self._trainer, progress.step, loss)
+        try:
+            for callback in self._callbacks:
+                self._was_told_to_stop |= callback(report) is True
+        except Exception:
+            saves = True
+            raise
+        finally:
+            if saves:
+                self._output.checkpoint(self._trainer, progress)
+                self._saved_at = time.monotonic()
         if samples and distributed.rank() == 0 and not self._is_stopping:
             self._sample()
 
@@ -119,31 +179,32 @@ class Loop:
         loss, norm, scale, finished_at = queued.wait()
         # A step's time runs from when the device could start on it.
         seconds = finished_at - max(queued.queued_at, self._finished_at)
-        self._step, self._finished_at = self._step + 1, finished_at
+        self._progress.step += 1
+        self._finished_at, number, tokens = finished_at, self._progress.step, queued.step.tokens
         self._skips = 0 if math.isfinite(norm) else self._skips + 1
         if not math.isfinite(loss):
-            self._fail(f"step {self._step}: the loss", queued.batch, queued.random_state)
+            self._fail(f"step {number}: the loss", queued.step, queued.random_state)
         if self._skips > (_MOST_SKIPS_IN_A_ROW if self._trainer.is_mixed else 0):
-            self._fail(f"step {self._step}: the gradient", queued.batch, queued.random_state)
-        self._total_seconds, self._last_seconds = self._total_seconds + seconds, seconds
+            self._fail(f"step {number}: the gradient", queued.step, queued.random_state)
         report = StepReport(
-            step=self._step,
+            step=number,
             train_loss=loss,
             grad_norm=None if self._skips else norm,
             learning_rate=queued.learning_rate,
             step_ms=1000 * seconds,
-            tokens_per_second=queued.batch.inputs.size / max(seconds, 1e-9),
+            tokens_per_second=tokens and tokens / max(seconds, 1e-9),
             loss_scale=scale if self._trainer.is_mixed else None,
-            initial_val_loss=self._initial_val_loss if self._step == 1 else None,
+            initial_val_loss=self._val_loss if number == 1 else None,
         )
+        self._history.append(report)
         self._reporter.step(report)
         return report
 
-    def _fail(self, what: str, batch: Batch, random_state: Tensor | None) -> NoReturn:
+    def _fail(self, what: str, step: Step, random_state: Tensor | None) -> NoReturn:
         if distributed.rank() > 0:
             # The first rank ends the job once it has found the cause.
             distributed.barrier()
-        cause = self._trainer.find_fault(batch, random_state)
+        cause = self._trainer.find_fault(step, random_state)
         remedy = "--clip 1, more --warmup or a lower -l" + (", or --precision f32" if self._trainer.is_mixed else "")
         raise FloatingPointError(
             f"{what} is non-finite (NaN or infinite); {cause}\nThe run stopped before that reached the weights. "
@@ -151,40 +212,34 @@ class Loop:
         )
 
     def _validate(self) -> float | None:
-        """None if it is off, or was cut short."""
-        settings, split, ranks = self._settings, self._plan.data.val, self._plan.ranks
-        if not settings.validates or split is None:
-            return None
-        batches = split.ordered(settings.batch_size * ranks, settings.seq_len)
-        if not (count := min(settings.val_batches, len(batches))):
-            return None
-        total = 0.0
-        with self._reporter.progress("validating", count, "batch") as advance:
-            for batch in itertools.islice(batches, count):
+        """The mean over all that the batches count. None if validation is off, or was cut short."""
+        total = count = 0.0
+        with self._reporter.progress("validating", len(self._validation), "batch") as advance:
+            for step in self._validation:
                 if self._should_stop():
                     return None
-                mine = batch.share(distributed.rank(), ranks)
-                loss = (
-                    self._trainer.evaluate(mine) * (len(mine.inputs) * ranks / len(batch.inputs))
-                    if len(mine.inputs)
-                    else 0.0
-                )
-                total += distributed.average(loss)
+                total += distributed.average(sum(self._trainer.evaluate(each) * n for each, n in step.parts))
+                count += distributed.average(sum(part.weight for part in step.parts))
                 if not math.isfinite(total):
-                    when = f"after step {self._step}" if self._step else "before step 1"
-                    self._fail(f"{when}: the validation loss", batch, None)
+                    when = f"after step {self._progress.step}" if self._progress.step else "before step 1"
+                    self._fail(f"{when}: the validation loss", step, None)
                 advance(1)
-        self._reporter.validation(total / count)
-        return total / count
+        if not count:
+            return None
+        self._val_loss = total / count
+        self._reporter.validation(self._val_loss)
+        return self._val_loss
 
     def _sample(self) -> None:
         # A seed of its own keeps the sample from changing the run.
-        count, seed = self._settings.sample_tokens, (self._settings.seed << 32) + self._step
-        with wg.autocast(self._trainer.is_mixed):
-            text = sample_text(self._trainer.model, self._tokenizer, "", count, stops_at_end=False, seed=seed)
-            self._reporter.sample(itertools.takewhile(lambda piece: not self._stop.signal, text))
+        count, seed = self._settings.sample_tokens, (self._settings.seed << 32) + self._progress.step
+        if isinstance(model := self._trainer.model, models.LanguageModel):
+            with wg.autocast(self._trainer.is_mixed):
+                text = sample_text(model, self._tokenizer, "", count, stops_at_end=False, seed=seed)
+                self._reporter.sample(itertools.takewhile(lambda piece: not self.stop.signal, text))
 
     def _summarise(self) -> None:
-        if taken := self._step - self._first_step:
-            self._reporter.note(f"total average iteration time: {1000 * self._total_seconds / taken:f} ms")
+        if self._history:
+            mean = sum(each.step_ms for each in self._history) / len(self._history)
+            self._reporter.note(f"total average iteration time: {mean:f} ms")
             self._reporter.note(f"peak device memory: {format_bytes(wg.memory_stats()['peak_allocated_bytes'] or 0)}")

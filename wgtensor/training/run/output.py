@@ -1,75 +1,100 @@
-"""All that a run writes. On every rank but the first, and with no --out, that is nothing or only the log."""
+"""All that a run writes. On every rank but the first, and with no --out, that is nothing or only the logs."""
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wgtensor import distributed
-from wgtensor.models import GPT2
-from wgtensor.training.planning import Plan
+import wgtensor as wg
+from wgtensor import distributed, models, nn
 from wgtensor.training.reporting import Reporter, StepReport
-from wgtensor.training.run.checkpoint import save_checkpoint
+from wgtensor.training.run.checkpoint import Progress, save_checkpoint
 from wgtensor.training.run.folder import RunFolder
 from wgtensor.training.run.history import History, plot_losses
-from wgtensor.training.trainer import Trainer
+from wgtensor.training.run.record import RunRecord
+from wgtensor.training.trainer import Trainer, has_lora
 
 
 class Output:
-    def __init__(self, plan: Plan, folder: RunFolder | None, reporter: Reporter, step: int) -> None:
-        self._folder, self._reporter, self._saved_step = folder, reporter, step
+    def __init__(self, record: RunRecord, folder: RunFolder | None, reporter: Reporter) -> None:
+        self._record, self._folder, self._reporter = record, folder, reporter
         if folder is not None:
-            folder.tidy(plan.data.paths)
-            folder.remember(plan.record)
-        log = plan.record.settings.log_file if distributed.rank() == 0 else None
-        self._history = History(folder.metrics if folder else None, Path(log) if log else None, step)
+            folder.remember(record)
+        settings, log, board = record.settings, None, None
+        if distributed.rank() == 0:
+            log = Path(settings.log_file) if settings.log_file else None
+            if isinstance(settings.tensorboard, str):
+                board = Path(settings.tensorboard)
+            elif settings.tensorboard and folder is not None:
+                board = folder.tensorboard
+        self._history = History(folder.metrics if folder else None, log, board, record.saved_step)
+        for path, count in self._history.damage.items():
+            reporter.note(f"{path}: {count} of its lines cannot be read; they stay as they are")
 
-    @property
-    def resume_command(self) -> str | None:
+    def close(self) -> None:
+        self._history.close()
+
+    def describe_resuming(self) -> str:
         if self._folder is None:
-            return None
+            return "with no --out, nothing was saved"
+        if self._record.objects:
+            return "to continue, call train again with resume=True"
         launcher = f"mpiexec -n {distributed.size()} " if distributed.size() > 1 else ""
-        return f"{launcher}wgtensor train --out {shlex.quote(str(self._folder.path))} --resume"
+        return f"to continue, run: {launcher}wgtensor train --out {shlex.quote(str(self._folder.path))} --resume"
 
     def describe_checkpoint(self) -> str:
-        return f"The checkpoint of step {self._saved_step} is intact." if self._saved_step else "Nothing was saved."
+        step = self._record.saved_step
+        return f"The checkpoint of step {step} is intact." if step else "Nothing was saved."
 
     def add(self, report: StepReport) -> None:
         with self._explaining_failure():
             self._history.add(report)
 
-    def checkpoint(self, trainer: Trainer, step: int) -> None:
-        if self._folder is None or step == self._saved_step:
+    def checkpoint(self, trainer: Trainer, progress: Progress) -> None:
+        if self._folder is None or progress.step == self._record.saved_step:
             return
         if not trainer.is_finite():
             raise FloatingPointError(
-                f"step {step}: the update made the weights non-finite; lower -l. {self.describe_checkpoint()}"
+                f"step {progress.step}: the update made the weights non-finite; lower -l. {self.describe_checkpoint()}"
             )
         with self._explaining_failure():
             self._history.sync()
-            save_checkpoint(self._folder.checkpoint, trainer, step)
-        self._saved_step = step
-        self._reporter.note(f"saved the checkpoint of step {step}")
+            save_checkpoint(self._folder.checkpoint, trainer, progress)
+            self._record = dataclasses.replace(self._record, saved_step=progress.step)
+            self._folder.remember(self._record)
+        self._reporter.note(f"saved the checkpoint of step {progress.step}")
 
-    def finish(self, trainer: Trainer, step: int) -> None:
-        """The checkpoint goes first: --resume can write the rest from it."""
-        folder, model = self._folder, trainer.model
-        if folder is None or not step:
+    def save_model(self, model: nn.Module) -> None:
+        if (folder := self._folder) is None:
             return
-        self.checkpoint(trainer, step)
-        # The folder already holds the tokenizer in use, which need not be the one that came with the model.
-        model.source = None
         with self._explaining_failure():
-            model.save_pretrained(folder.path)
-            if trainer.settings.save_llmc and isinstance(model, GPT2):
-                model.save_llmc(folder.llmc_model)
-            self._reporter.note(f"saved the model to {folder.path}")
+            if isinstance(model, models.LanguageModel):
+                self._save_language_model(model, folder)
+            else:
+                wg.save(model.state_dict(), folder.weights)
             try:
                 plot_losses(folder.metrics, folder.plot)
             except ImportError as error:
                 self._reporter.note(str(error))
+
+    def _save_language_model(self, model: models.LanguageModel, folder: RunFolder) -> None:
+        settings = self._record.settings
+        # The folder holds the tokenizer and template in use, which need not be those that came with the model.
+        source, model.source = model.source, folder.path
+        try:
+            if has_lora(model):
+                models.save_adapter(model, folder.adapter)
+                self._reporter.note(f"saved the adapter to {folder.adapter}")
+            if settings.merge:
+                model.save_pretrained(folder.path)
+                self._reporter.note(f"saved the model to {folder.path}")
+        finally:
+            model.source = source
+        if settings.save_llmc and isinstance(model, models.GPT2):
+            model.save_llmc(folder.llmc_model)
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -77,5 +102,5 @@ class Output:
             yield
         except OSError as error:
             if self._folder is not None:
-                error.add_note(f"{self.describe_checkpoint()} Once that is fixed, run: {self.resume_command}")
+                error.add_note(f"{self.describe_checkpoint()} Once that is fixed, {self.describe_resuming()}")
             raise

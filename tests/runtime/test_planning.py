@@ -2,26 +2,14 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.runtime.platforms import PLATFORMS, planning_for
-from wgtensor import models, nn, optim
+from tests.runtime.steps import MODELS, plan_step
 from wgtensor.stream import stream
 
-GPT2 = {"model_type": "gpt2", "n_layer": 1, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
-LLAMA = {
-    "model_type": "llama",
-    "num_hidden_layers": 1,
-    "hidden_size": 3072,
-    "intermediate_size": 8192,
-    "num_attention_heads": 24,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "tie_word_embeddings": True,
-}
 # Windows resets a GPU that is busy for longer.
 WATCHDOG_SECONDS = 2
 # What Metal has for buffers, and the lanes that it grants a kernel however many registers that uses.
@@ -31,42 +19,6 @@ METAL_SLOTS, METAL_LANES = 31, 384
 @pytest.fixture(autouse=True)
 def poisoned_buffers():
     """Replaces the fixture that opens the device."""
-
-
-def language_model(settings):
-    model, ids = models.from_config(settings), wg.tensor(np.zeros((2, 512), np.int32))
-    return model, lambda: model.loss(ids, ids)
-
-
-def image_model():
-    """ResNet-18's stem, its first block that changes size, and its head."""
-
-    def normed(*sizes):
-        return nn.Conv2d(*sizes, bias=False), nn.BatchNorm2d(sizes[1])
-
-    stem = nn.Sequential(*normed(3, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
-    block = nn.Sequential(*normed(64, 128, 3, 2, 1), nn.ReLU(), *normed(128, 128, 3, 1, 1))
-    shortcut, head = nn.Sequential(*normed(64, 128, 1, 2)), nn.Linear(128, 1000)
-
-    def loss():
-        x = stem(wg.zeros((32, 3, 224, 224)))
-        return F.cross_entropy(head(F.relu(block(x) + shortcut(x)).mean((2, 3))), wg.zeros(32, dtype=wg.int32))
-
-    return nn.ModuleList([stem, block, shortcut, head]), loss
-
-
-MODELS = {"gpt2": lambda: language_model(GPT2), "llama": lambda: language_model(LLAMA), "resnet": image_model}
-
-
-def plan_step(model, loss_of, is_mixed):
-    optimizer, scaler = optim.AdamW(model.parameters()), optim.GradScaler(enabled=is_mixed)
-    with wg.autocast(enabled=is_mixed):
-        loss = loss_of()
-    scaler.scale(loss).backward()
-    scaler.unscale_(optimizer)
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    scaler.step(optimizer)
-    stream.flush()
 
 
 def number(text, source):

@@ -7,7 +7,7 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.support import counting, gpu_kernels
 from wgtensor.kernels import product
-from wgtensor.kernels.tilings import Choice, candidates
+from wgtensor.kernels.product_plans import Problem, tiled_plan
 from wgtensor.ops.neural import cross_entropy
 from wgtensor.stream import stream
 
@@ -26,7 +26,7 @@ def check(multiply, m, n, k, form, dtype="float32", batch=()):
 
 def with_choice(choice):
     def multiply(a, b):
-        plan = product.tiled_plan(choice, a._layout, b._layout, b.shape[-1])
+        plan = tiled_plan(stream.caps, Problem.of(a._layout, b._layout, b.shape[-1]), choice)
         return product.run_plan(plan, a, b, wg.float32, (*a.shape[:-1], b.shape[-1]))
 
     return multiply
@@ -39,17 +39,6 @@ def to_float32(a, b):
 def needs_matrices():
     if stream.caps.matrices is None:
         pytest.skip("this adapter or runtime has no subgroup matrices")
-
-
-@pytest.mark.parametrize("form", ["nt", "tn"])
-@pytest.mark.parametrize("on_matrices", [False, True])
-def test_every_tiling(form, on_matrices):
-    if on_matrices:
-        needs_matrices()
-    with gpu_kernels():
-        for tiling in dict.fromkeys(each.tiling for each in candidates(stream.caps, on_matrices, 1, 512, 512, 512)):
-            for k_chunk in (256, 64):
-                check(with_choice(Choice(tiling, k_chunk)), 200, 264, 168, form, "f2" if on_matrices else "f4")
 
 
 @pytest.mark.parametrize("form", ["nn", "nt", "tn", "tt"])
@@ -74,7 +63,9 @@ def test_kernel_without_barriers(sizes, form):
 
 
 @pytest.mark.parametrize("form", ["nn", "nt"])
-@pytest.mark.parametrize("sizes", [(1, 77, 256), (7, 50, 301), (50, 1, 9000), (1, 1, 100_000), (20, 20, 70_000)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 77, 256), (2, 9, 1028), (7, 50, 301), (50, 1, 9000), (1, 1, 100_000), (20, 20, 70_000)]
+)
 def test_thin_and_long_products(sizes, form):
     with gpu_kernels():
         check(wg.matmul, *sizes, form)
@@ -95,6 +86,41 @@ def test_a_transpose_is_not_copied():
         found = a.T @ b.T
     assert count.kernels == 1
     assert found.numpy().tolist() == [[40] * 32] * 24
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "folded"),
+    [
+        ((5, 1, 24), (24, 20), (5, 24)),
+        ((2, 3, 4, 24), (2, 1, 24, 20), (2, 12, 24)),
+        ((20, 24), (5, 24, 1), (5, 24)),
+        ((1, 3, 4, 24), (2, 3, 24, 20), (2, 3, 4, 24)),
+    ],
+)
+def test_a_shared_matrix_turns_the_batch_into_rows(first, second, folded, monkeypatch):
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype("f4") for shape in (first, second))
+    batch, launched, run_plan = np.broadcast_shapes(first[:-2], second[:-2]), [], product.run_plan
+    monkeypatch.setattr(
+        product, "run_plan", lambda plan, a, *rest: launched.append(a.shape) or run_plan(plan, a, *rest)
+    )
+    found = to_float32(*(wg.broadcast_to(wg.tensor(each), batch + each.shape[-2:]) for each in (a, b)))
+    np.testing.assert_array_equal(found.numpy(), a @ b)
+    assert launched == [folded]
+
+
+def test_short_matrices_that_lie_apart_are_copied_together():
+    a, b = np.arange(48, dtype="f4").reshape(2, 3, 8), np.arange(40, dtype="f4").reshape(8, 5)
+    found = to_float32(wg.permute_dims(wg.tensor(a), (1, 0, 2)), wg.broadcast_to(wg.tensor(b), (3, 8, 5)))
+    np.testing.assert_array_equal(found.numpy(), a.swapaxes(0, 1) @ b)
+
+
+def test_outer_products_fuse_with_what_reads_them():
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype("f4") for shape in ((6, 5, 1), (6, 1, 8)))
+    x, y = wg.tensor(a), wg.tensor(b)
+    with counting() as count:
+        found = wg.square(x @ y).sum((1, 2))
+    assert count.kernels == 1
+    np.testing.assert_array_equal(found.numpy(), np.square(a @ b).sum((1, 2)))
 
 
 def test_fused_classifier_never_holds_all_the_logits(monkeypatch):

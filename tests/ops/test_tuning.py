@@ -6,7 +6,7 @@ import pytest
 import wgtensor as wg
 from tests.support import counting, gpu_kernels
 from wgtensor.kernels import product, tuning
-from wgtensor.kernels.tilings import candidates
+from wgtensor.kernels.tilings import Sizes, candidates
 from wgtensor.runtime.profiles import NVIDIA
 from wgtensor.stream import stream
 
@@ -28,7 +28,7 @@ def new_process(tmp_path, monkeypatch):
 
 
 def prefer_the_second_tiling(monkeypatch):
-    default, *others = candidates(stream.caps, False, 1, 48, 48, 48)
+    default, *others = candidates(stream.caps, False, Sizes(1, 48, 48, 48))
     if not any(each.tiling != default.tiling and each.tiling.depth == default.tiling.depth for each in others):
         pytest.skip("no second tiling fits in this much workgroup memory")
     monkeypatch.setattr(tuning, "seconds_of", lambda works: [2.0, 1.0])
@@ -52,7 +52,7 @@ def test_a_choice_is_stored_and_reused_and_changes_no_bit(new_process, monkeypat
 
     new_process()
     used, plan = [], product.tiled_plan
-    monkeypatch.setattr(product, "tiled_plan", lambda *args: used.append(args[0]) or plan(*args))
+    monkeypatch.setattr(product, "tiled_plan", lambda *args: used.append(args[-1]) or plan(*args))
     with wg.autotune(), counting() as count:
         after = multiply()
     assert (count.kernels, [[*each.tiling, each.k_chunk] for each in used]) == (1, [choice])

@@ -8,167 +8,89 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32, is_float
-from wgtensor.kernels.core import allocate, converted, filled, overwrite, with_layout
+from wgtensor.dtypes import DType, float32, is_float
+from wgtensor.kernels import geometry
+from wgtensor.kernels.core import allocate, compute, converted, filled, overwrite, with_layout
+from wgtensor.kernels.lengths import FEW_SPLITS, Chooser
+from wgtensor.kernels.product_plans import Plan, Problem, simple_plan, tiled_plan, vector_plan
 from wgtensor.kernels.reducer import reduce
-from wgtensor.kernels.tilings import Choice, candidates
+from wgtensor.kernels.tilings import Choice, Sizes, takes_fragments
 from wgtensor.kernels.tuning import noise_like, tuner
 from wgtensor.layout import Layout, Shape, ceil_div, round_up
 from wgtensor.runtime.capabilities import Capabilities
-from wgtensor.stream import Kernel, kernel, stream
-from wgtensor.stream.instructions import Param
+from wgtensor.stream import kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-# The longest run of k that one lane adds up in the untiled kernels, for accuracy and for Mesa's loop limit.
-_MAX_SERIAL_K = 4096
 _MAX_VECTOR_ROWS = 8
 # Below this many multiplications, compiling a tiled kernel costs a software adapter more than it saves.
 _CPU_TILED_FROM = 1 << 19
+# Matrices with fewer rows leave so much of a tile empty that a copy, which joins them, costs less.
+_JOINED_BELOW_ROWS = 32
 
 
-class _Operand(NamedTuple):
-    """A matrix as (batch, side, k): the side is a row of the first operand, or a column of the second."""
-
-    batch: Layout
-    sides: int
-    side_stride: int
-    k_stride: int
-
-    def mode(self, width: int) -> str:
-        """See `wgsl/matmul/operands.wgsl`."""
-        strides = (self.batch.offset, *(stride for _, stride in self.batch.dims))
-        is_aligned = all(stride % width == 0 for stride in strides)
-        if is_aligned and self.k_stride == 1 and (self.side_stride % width == 0 or self.sides == 1):
-            return "k4"
-        # Vector indices are unsigned, so a negative stride would not survive being divided by the width.
-        if is_aligned and self.side_stride == 1 and self.k_stride % width == 0 and self.k_stride >= 0:
-            return "side4"
-        return "k1" if abs(self.k_stride) <= abs(self.side_stride) else "side1"
-
-    def params(self, name: str) -> dict[str, Param]:
-        return {f"{name}_{field}": value for field, value in self._asdict().items()}
+class _Tiled(NamedTuple):
+    problem: Problem
+    chooser: Chooser
 
 
-class Plan(NamedTuple):
-    kernel: Kernel
-    groups: int
-    params: dict[str, Param]
-    splits: int
-    #: The kernel takes the second operand as `a`.
-    is_swapped: bool = False
+class _Misaligned(NamedTuple):
+    """Which operands must be copied for fragments to take them."""
 
-
-def _operand(matrix: Layout, side_axis: int, k_axis: int) -> _Operand:
-    batch = layout.strided(matrix.shape[:-2], matrix.strides[:-2], matrix.offset)
-    return _Operand(batch, matrix.shape[side_axis], matrix.strides[side_axis], matrix.strides[k_axis])
-
-
-def _params(a: _Operand, b: _Operand, n: int, k: int, chunk: int) -> dict[str, Param]:
-    sizes = {"m": a.sides, "n": n, "k": k, "k_chunk": chunk, "batch": a.batch.size, "splits": ceil_div(k, chunk)}
-    return a.params("a") | b.params("b") | sizes
-
-
-def uses_matrices(caps: Capabilities, dtype: DType, m: int, n: int, k: int) -> bool:
-    has_units = caps.matrices is not None and "product_fragments" not in caps.disabled
-    return dtype is float16 and has_units and min(m, n) > _MAX_VECTOR_ROWS and k >= 8
+    a: bool
+    b: bool
 
 
 @lru_cache(maxsize=4096)
-def tiled_plan(choice: Choice, first: Layout, second: Layout, n: int) -> Plan:
-    tiling, chunk = choice
-    a, b, k = _operand(first, -2, -1), _operand(second, -1, -2), first.shape[-1]
-    width = 8 if tiling.family == "matrices" else 4
-    modes = {"a": a.mode(width), "b": b.mode(width)}
-    if tiling.depth == 1:
-        modes = {name: "k1" if mode == "k4" else mode for name, mode in modes.items()}
-    wide = tuple(name for name, mode in modes.items() if mode.endswith("4"))
-    form = "".join("nt"[mode.startswith("side") == (name == "a")] for name, mode in modes.items())
-    product_kernel = kernel(
-        f"matmul/{tiling.family}.wgsl",
-        f"matmul_{tiling.family}_{form}_{tiling.rows}x{tiling.columns}",
-        vec4=(() if width == 8 else wide) + (("out",) if n % 4 == 0 else ()),
-        packed=wide if width == 8 else (),
-        fuses="out",
-        t=tiling,
-        a_mode=modes["a"],
-        b_mode=modes["b"],
-        vector_output=n % 4 == 0,
-    )
-    splits = ceil_div(k, chunk)
-    return Plan(product_kernel, a.batch.size * splits * tiling.tiles(a.sides, n), _params(a, b, n, k, chunk), splits)
-
-
-def _vector_plan(caps: Capabilities, a: _Operand, b: _Operand, n: int, k: int) -> Plan:
-    is_wide = a.mode(4) == b.mode(4) == "k4" and k % 4 == 0
-    rows = min(layout.next_power_of_two(a.sides), 4)
-    team = 64 if k >= 2048 else 32
-    tiles = a.batch.size * ceil_div(a.sides, rows) * ceil_div(n, 256 // team)
-    splits = max(ceil_div(k, team * _MAX_SERIAL_K), min(2 * caps.cores // tiles, k // 4096))
-    chunk = round_up(ceil_div(k, splits), 4)
-    product_kernel = kernel(
-        "matmul/vector.wgsl",
-        "matmul_vector",
-        vec4=("a", "b") if is_wide else (),
-        fuses="out",
-        a_mode="k4" if is_wide else "k1",
-        rows=rows,
-        team=team,
-    )
-    return Plan(product_kernel, tiles * ceil_div(k, chunk), _params(a, b, n, k, chunk), ceil_div(k, chunk))
-
-
-def _simple_plan(caps: Capabilities, a: _Operand, b: _Operand, n: int, k: int) -> Plan:
-    results = a.batch.size * a.sides * n
-    splits = ceil_div(k, _MAX_SERIAL_K)
-    if not caps.is_cpu and k >= 128:
-        splits = max(splits, min(1024 * caps.cores // results, k // 32, 32))
-    chunk = ceil_div(k, splits)
-    splits = ceil_div(k, chunk)
-    product_kernel = kernel("matmul/simple.wgsl", "matmul_simple", fuses="out")
-    return Plan(product_kernel, ceil_div(results * splits, 64), _params(a, b, n, k, chunk), splits)
-
-
-@lru_cache(maxsize=4096)
-def _untiled_plan(caps: Capabilities, first: Layout, second: Layout, dtype: DType, n: int) -> Plan | None:
-    """The plan for a product that is too small or too thin for tiles, or else None."""
-    a, b, k = _operand(first, -2, -1), _operand(second, -1, -2), first.shape[-1]
+def _route(
+    caps: Capabilities, first: Layout, second: Layout, dtype: DType, b_stored: DType, n: int
+) -> Plan | _Tiled | _Misaligned:
+    a, b, _, k = problem = Problem.of(first, second, n)
     m = a.sides
     if not is_float(dtype):
-        return _simple_plan(caps, a, b, n, k)
-    if uses_matrices(caps, dtype, m, n, k):
-        return None
-    is_small = (
-        m * n * k * a.batch.size < _CPU_TILED_FROM or n < 4 if caps.is_cpu else min(m, n) <= 2 or m * n <= 256 or k < 4
-    )
-    takes_vectors = k >= 64 and not caps.is_cpu and "product_vector" not in caps.disabled
-    if takes_vectors and m <= _MAX_VECTOR_ROWS and b.k_stride == 1:
-        return _vector_plan(caps, a, b, n, k)
-    if takes_vectors and n == 1 and a.k_stride == 1:
-        return _vector_plan(caps, b, a, m, k)._replace(is_swapped=True)
-    return _simple_plan(caps, a, b, n, k) if is_small or "product_tiles" in caps.disabled else None
+        return simple_plan(caps, problem)
+    if k >= 64 and not caps.is_cpu:
+        if m <= _MAX_VECTOR_ROWS and b.k_stride == 1 and caps.allows("product_vector"):
+            return vector_plan(caps, problem)
+        if n == 1 and a.k_stride == 1 and caps.allows("product_vector"):
+            return vector_plan(caps, Problem(b, a, m, k))._replace(is_swapped=True)
+
+    width = geometry.load_width(caps.matrices)
+    misaligned = _Misaligned(not a.has_vectors(width), not b.has_vectors(width))
+    # Only float16 fragments gain enough to pay for a copy, and a weight that is stored small is never copied.
+    is_reachable = not any(misaligned) or (width == 8 and not (misaligned.b and b_stored is not dtype))
+    fills_fragments = min(m, n, k) >= 8 and m * n > 256
+    on_matrices = fills_fragments and is_reachable and takes_fragments(caps, dtype, "product_fragments")
+    if on_matrices and any(misaligned):
+        return misaligned
+    if caps.is_cpu:
+        is_small = m * n * k * a.batch.size < _CPU_TILED_FROM or n < 4
+    else:
+        is_small = min(m, n) <= 2 or m * n <= 256 or k < 4
+    if not on_matrices and (is_small or not caps.allows("product_tiles")):
+        return simple_plan(caps, problem)
+    modes = a.mode(width if on_matrices else 4), b.mode(width if on_matrices else 4)
+    # A weight's gradient takes its first operand transposed, and sums over the batch's rows.
+    length_is_k = modes[0].startswith("side")
+    sizes = Sizes(a.batch.size, m, n, k)
+    return _Tiled(problem, Chooser(caps, on_matrices, sizes, length_is_k, (modes, dtype, b_stored)))
 
 
-def _chosen_plan(caps: Capabilities, a: Tensor, b: Tensor, n: int) -> Plan:
-    first, second, dtype = a._layout, b._layout, a.dtype
-    *batch, m, k = first.shape
-    choices = candidates(caps, uses_matrices(caps, dtype, m, n, k), math.prod(batch), m, n, k)
-    if not tuner.is_active():
-        return tiled_plan(choices[0], first, second, n)
+def _tuned(caps: Capabilities, route: _Tiled, a: Tensor, b: Tensor) -> Choice:
+    problem = route.problem
 
     def prepare() -> Callable[[Choice], Tensor]:
-        x, y = noise_like(a), noise_like(b)
-        return lambda choice: run_plan(tiled_plan(choice, first, second, n), x, y, float32, (*batch, m, n))
+        x, y, shape = noise_like(a), noise_like(b), (*a.shape[:-1], problem.n)
+        return lambda choice: run_plan(tiled_plan(caps, problem, choice), x, y, float32, shape)
 
-    problem = f"matmul {dtype} {first} {second} {n}"
-    return tiled_plan(tuner.choose(problem, choices, prepare), first, second, n)
+    stored = b._storage.value.dtype
+    types = a.dtype if stored is a.dtype else f"{a.dtype} {stored}"
+    return tuner.choose(f"matmul {types} {a._layout} {b._layout} {problem.n}", route.chooser.choices, prepare)
 
 
-def _aligned(x: Tensor, side_axis: int, k_axis: int) -> Tensor:
-    """`x`, or a copy whose lines start at multiples of eight halves, as subgroup matrices need."""
-    if _operand(x._layout, side_axis, k_axis).mode(8).endswith("4"):
-        return x
+def _aligned(x: Tensor) -> Tensor:
+    """A copy whose rows start at multiples of eight elements."""
     *outer, length = x.shape
     if length % 8 == 0:
         return converted(x)
@@ -178,25 +100,60 @@ def _aligned(x: Tensor, side_axis: int, k_axis: int) -> Tensor:
     return copy
 
 
-def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> Tensor:
-    """(..., m, k) times (..., k, n), of one type and one batch shape, stored as `dtype` of the same kind.
+def _shared_axes(matrices: Layout) -> int:
+    """How many of the last batch axes repeat one matrix."""
+    axes = list(zip(matrices.shape[:-2], matrices.strides, strict=False))
+    return next((count for count, (size, stride) in enumerate(reversed(axes)) if size > 1 and stride), len(axes))
 
-    `shape` is the result's, if another is wanted for the same elements. It may also be wider than n, and
-    the extra columns then hold no meaning.
+
+def transposed(x: Tensor) -> Tensor:
+    rank = len(x.shape)
+    return with_layout(x, layout.permute(x._layout, (*range(rank - 2), rank - 1, rank - 2)))
+
+
+def _folded(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The same product, with the batch axes along which `b` repeats made into more rows of `a`."""
+    kept = len(a.shape) - 2 - _shared_axes(b._layout)
+    shape = (*a.shape[:kept], math.prod(a.shape[kept:-1]), a.shape[-1])
+    if shape[-2] == a.shape[-2]:
+        return a, b
+    through = layout.reshape(a._layout, shape)
+    if through is None:
+        if a.shape[-2] >= _JOINED_BELOW_ROWS:
+            return a, b
+        a, through = converted(a), layout.dense(shape)
+    sizes, strides = (each[:kept] + each[-2:] for each in (b.shape, b._layout.strides))
+    return with_layout(a, through), with_layout(b, layout.strided(sizes, strides, b._layout.offset))
+
+
+def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> Tensor:
+    """(..., m, k) times (..., k, n), of one batch shape, stored as `dtype` of the same kind.
+
+    `a`'s type picks the arithmetic, and a float `b` may be stored in any other way. `shape` is the result's, if
+    another is wanted for the same elements. It may also be wider than n, and the extra columns then hold no meaning.
     """
     *batch, m, k = a.shape
-    rows = math.prod(batch) * m
     shape = (*batch, m, b.shape[-1]) if shape is None else shape
     size = math.prod(shape)
     if size == 0 or k == 0:
         return filled(shape, 0, dtype)
-    caps, n = stream.caps, size // rows
-    plan = _untiled_plan(caps, a._layout, b._layout, a.dtype, n)
-    if plan is None:
-        if uses_matrices(caps, a.dtype, m, n, k):
-            a, b = _aligned(a, -2, -1), _aligned(b, -1, -2)
-        plan = _chosen_plan(caps, a, b, n)
-    return run_plan(plan, a, b, dtype, shape)
+    n = size // (math.prod(batch) * m)
+    if k == 1 and n == b.shape[-1]:
+        # An outer product has no sum, and as an elementwise step it fuses with what reads it.
+        return with_layout(compute("outer_product", "a * b", dtype, (*batch, m, n), a=a, b=b), layout.dense(shape))
+    if batch:
+        if n == 1 and _shared_axes(a._layout) > _shared_axes(b._layout):
+            a, b, n = transposed(b), transposed(a), m
+        a, b = _folded(a, b)
+
+    caps = stream.caps
+    route = _route(caps, a._layout, b._layout, a.dtype, b._storage.value.dtype, n)
+    if isinstance(route, _Misaligned):
+        return product(_aligned(a) if route.a else a, _aligned(b) if route.b else b, dtype, shape)
+    if isinstance(route, _Tiled):
+        choice = _tuned(caps, route, a, b) if tuner.is_active() else route.chooser.choose(stream.recorder is not None)
+        route = tiled_plan(caps, route.problem, choice)
+    return run_plan(route, a, b, dtype, shape)
 
 
 def run_plan(plan: Plan, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Tensor:
@@ -215,7 +172,7 @@ def run_plan(plan: Plan, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Te
 def sum_splits(parts: Tensor, dtype: DType, shape: Shape) -> Tensor:
     """Adds up the rows of dense (splits, size) partial results. Later elementwise steps fuse into it."""
     splits, size = parts.shape
-    if splits > 32:
+    if splits > FEW_SPLITS:
         return with_layout(reduce(parts, "sum", (0,), dtype), layout.dense(shape))
     out, width = allocate(shape, dtype), 4 if size % 4 == 0 else 1
     stream.launch(

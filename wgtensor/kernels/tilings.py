@@ -5,38 +5,60 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
+from wgtensor.dtypes import DType, float16
+from wgtensor.kernels import geometry
 from wgtensor.layout import ceil_div, round_up
-from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.runtime.capabilities import Capabilities, Family
 from wgtensor.runtime.profiles import Speed, Tiling
 
 _DISPATCH_SECONDS = 4e-6
 # Mesa stops an invocation after 65,535 loop trips.
 _MAX_STEPS = 32768
+_SPLITS = (*range(1, 17), 22, 26, 33, 44, 66, 132, 264)
+_MAX_PARTS_BYTES = 1 << 26
+
+
+class Sizes(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
 
 
 class Choice(NamedTuple):
     tiling: Tiling
-    #: The values of k in each split, a multiple of the depth.
+    #: The values of k in each split. Only this decides the order of the sums, so all tilings give the same bits.
     k_chunk: int
 
 
-def _workgroup_bytes(t: Tiling) -> int:
-    if t.family == "matrices":
-        halves = sum(sides * t.depth + 8 * max(sides, t.depth) for sides in (t.rows, t.columns))
-        results = t.rows // t.lane_rows * (t.columns // t.lane_columns) * 16 * (t.lane_columns + 4)
-        return max(2 * halves, 4 * results)
-    return 8 * t.depth * (t.rows + t.columns + 10)
+def takes_fragments(caps: Capabilities, dtype: DType, family: Family) -> bool:
+    """Whether the device's subgroup matrices multiply this float type without rounding it."""
+    units = caps.matrices
+    if units is None or (units.operand == "f16" and dtype is not float16):
+        return False
+    return bool(_fitting(caps, True, family == "convolution_fragments")) and caps.allows(family)
+
+
+def _fits(caps: Capabilities, tiling: Tiling) -> bool:
+    units = caps.matrices
+    if tiling.family == "matrices" and (units is None or not geometry.divides(units, tiling)):
+        return False
+    tiles = [geometry.tile(tiling, units, a, b) for a in ("k", "side") for b in ("k", "side")]
+    return all(each.workgroup_bytes <= caps.workgroup_bytes and each.lanes <= caps.max_lanes for each in tiles)
+
+
+@lru_cache(maxsize=64)
+def _fitting(caps: Capabilities, on_matrices: bool, is_convolution: bool) -> dict[Tiling, Speed]:
+    listed = caps.profile.convolutions if is_convolution else caps.profile.products
+    return {t: speed for t, speed in listed.items() if (t.family == "matrices") == on_matrices and _fits(caps, t)}
 
 
 def speeds(caps: Capabilities, on_matrices: bool, is_convolution: bool = False) -> dict[Tiling, Speed]:
     """The profile's tilings that fit this device, with what was measured of them."""
-    listed = caps.profile.convolutions if is_convolution else caps.profile.products
     return {
         tiling: speed._replace(gigaflops=rate / caps.cores / 1e9) if rate else speed
-        for tiling, speed in listed.items()
-        if (tiling.family == "matrices") == on_matrices
-        and _workgroup_bytes(tiling) <= caps.workgroup_bytes
-        and (rate := caps.measured.get(tiling)) != 0
+        for tiling, speed in _fitting(caps, on_matrices, is_convolution).items()
+        if (rate := caps.measured.get(tiling)) != 0
     }
 
 
@@ -45,31 +67,31 @@ def _cpu_tilings(m: int, k: int) -> list[Tiling]:
     return [Tiling("cpu", rows, 64, depth, rows, 8) for rows in (16, 4) if rows < 4 * m or rows == 4]
 
 
-def _estimated_seconds(caps: Capabilities, choice: Choice, speed: Speed, batch: int, m: int, n: int, k: int) -> float:
+def estimated_seconds(caps: Capabilities, choice: Choice, speed: Speed, sizes: Sizes) -> float:
     """A core works through its tiles in turn, so the busiest one sets the time."""
-    tiling, chunk = choice
+    (tiling, chunk), (batch, m, n, k) = choice, sizes
     splits = ceil_div(k, chunk)
     rounds = round_up(ceil_div(batch * splits * tiling.tiles(m, n), caps.cores), speed.batch) + speed.alone
-    seconds = rounds * 2 * tiling.rows * tiling.columns * (chunk + speed.overhead) / speed.gigaflops / 1e9
+    work = 2 * tiling.rows * tiling.columns * (round_up(chunk, tiling.depth) + speed.overhead)
+    seconds = rounds * work / speed.gigaflops / 1e9
     if splits > 1:
-        seconds += _DISPATCH_SECONDS + 4 * batch * m * n * (splits + 1) / (
-            caps.cores * caps.profile.core_bytes_per_second
-        )
+        traffic = 4 * batch * m * n * (splits + 1)
+        seconds += _DISPATCH_SECONDS + traffic / (caps.cores * caps.profile.core_bytes_per_second)
     return seconds
 
 
 @lru_cache(maxsize=4096)
-def candidates(
-    caps: Capabilities, on_matrices: bool, batch: int, m: int, n: int, k: int, is_convolution: bool = False
-) -> tuple[Choice, ...]:
+def candidates(caps: Capabilities, on_matrices: bool, sizes: Sizes, is_convolution: bool = False) -> tuple[Choice, ...]:
     """Ways to run a product, with the one that should be fastest first."""
+    batch, m, n, k = sizes
     if caps.is_cpu and not on_matrices:
         return tuple(Choice(each, min(round_up(k, 4), _MAX_STEPS)) for each in _cpu_tilings(m, k))
+    fewest = ceil_div(k, _MAX_STEPS * 8)
+    most = min(min(caps.binding_bytes, _MAX_PARTS_BYTES) // (4 * batch * m * n), max(k // 64, 2))
     timed = {}
     for tiling, speed in speeds(caps, on_matrices, is_convolution).items():
-        fewest = ceil_div(k, _MAX_STEPS * 8)
-        for splits in (*range(1, 17), 22, 26, 33, 44, 66, 132, 264):
-            choice = Choice(tiling, round_up(ceil_div(k, splits * fewest), tiling.depth))
-            if splits == 1 or (choice.k_chunk >= 64 and 4 * batch * m * n * splits <= min(caps.binding_bytes, 1 << 26)):
-                timed[choice] = _estimated_seconds(caps, choice, speed, batch, m, n, k)
+        for splits in _SPLITS:
+            if splits == 1 or splits <= most:
+                choice = Choice(tiling, round_up(ceil_div(k, splits * fewest), tiling.depth))
+                timed[choice] = estimated_seconds(caps, choice, speed, sizes)
     return tuple(sorted(timed, key=timed.__getitem__))

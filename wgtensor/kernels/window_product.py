@@ -7,10 +7,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16, float32
+from wgtensor.dtypes import DType, float32
+from wgtensor.kernels import geometry
 from wgtensor.kernels.core import allocate, converted, filled, overwrite, with_layout
-from wgtensor.kernels.product import Plan, sum_splits
-from wgtensor.kernels.tilings import candidates
+from wgtensor.kernels.geometry import Mode
+from wgtensor.kernels.product import sum_splits
+from wgtensor.kernels.product_plans import Plan, tiled_kernel
+from wgtensor.kernels.tilings import Sizes, candidates, takes_fragments
 from wgtensor.layout import Shape, ceil_div, round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.stream import kernel, stream
@@ -70,8 +73,8 @@ class Matrices(NamedTuple):
         return {
             f"{name}_start": self.start // width,
             f"{name}_group_stride": self.group_stride // width,
-            **self.side.params(f"{name}_side", width, mode == "side4", is_short),
-            **self.k.params(f"{name}_k", width, mode == "k4", is_short),
+            **self.side.params(f"{name}_side", width, mode == "side", is_short),
+            **self.k.params(f"{name}_k", width, mode == "k", is_short),
         }
 
 
@@ -83,17 +86,17 @@ class Problem(NamedTuple):
     b: Matrices
     groups: int
     images: int
-    #: The channels in each load: 1 for the direct kernel, 4 for tiles, 8 for subgroup matrices.
+    #: The channels in each load: 1 for the direct kernel, 8 for float16 fragments, else 4.
     width: int
     #: Whether `b`'s channels are the innermost axis of its side or of k. `a`'s are always its side.
-    b_mode: str
+    b_mode: Mode
 
 
 def load_width(caps: Capabilities, dtype: DType) -> int:
     """`Problem.width` for a convolution that is large enough for tiles."""
-    if dtype is float16 and caps.matrices is not None and "convolution_fragments" not in caps.disabled:
-        return 8
-    return 1 if "convolution_tiles" in caps.disabled else 4
+    if takes_fragments(caps, dtype, "convolution_fragments"):
+        return geometry.load_width(caps.matrices)
+    return 4 if caps.allows("convolution_tiles") else 1
 
 
 def framed(x: Tensor, shape: Shape, starts: Shape) -> Tensor:
@@ -142,7 +145,7 @@ def _plan(caps: Capabilities, problem: Problem) -> Plan:
     label, a, b, groups, images, width, b_mode = problem
     m, n, k = a.side.size, b.side.size, b.k.size
     is_short, pixels = max(m, n, k) <= _SHORT_WALK, n // images
-    modes = ("k1", "k1") if width == 1 else ("side4", b_mode)
+    modes = ("k_scalars", "k_scalars") if width == 1 else ("side", b_mode)
     params = a.params("a", width, modes[0], is_short) | b.params("b", width, modes[1], is_short)
     params |= {"m": m, "n": n, "k": k, "batch": groups, "images": images, "pixels": pixels}
     if width == 1:
@@ -151,17 +154,15 @@ def _plan(caps: Capabilities, problem: Problem) -> Plan:
             splits = max(splits, min(2048 * caps.cores // results, k // 32))
         direct = kernel("conv/direct.wgsl", f"{label}_direct", fuses="out", is_short=is_short)
         return Plan(direct, ceil_div(results * splits, 64), params | {"splits": splits}, splits)
-    tiling, chunk = candidates(caps, width == 8, groups, m, n, k, is_convolution=True)[0]
-    implicit = kernel(
+    on_matrices = width == 8 or takes_fragments(caps, float32, "convolution_fragments")
+    tiling, chunk = candidates(caps, on_matrices, Sizes(groups, m, n, k), is_convolution=True)[0]
+    implicit = tiled_kernel(
+        caps,
         "conv/implicit.wgsl",
-        f"{label}_{tiling.family}_{tiling.rows}x{tiling.columns}",
-        vec4=(("a", "b") if width == 4 else ()) + (("out",) if pixels % 4 == 0 else ()),
-        packed=("a", "b") if width == 8 else (),
-        fuses="out",
-        t=tiling,
-        a_mode="side4",
-        b_mode=b_mode,
-        vector_output=pixels % 4 == 0,
+        f"{label}_{tiling.family}",
+        tiling,
+        ("side", b_mode),
+        pixels % 4 == 0,
         width=width,
         is_short=is_short,
         is_straight=a.k.sizes[:2] == (1, 1),

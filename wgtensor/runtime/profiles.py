@@ -83,6 +83,8 @@ class Profile:
     #: The candidates, on ordinary arithmetic and on fragments.
     products: Mapping[Tiling, Speed] = field(repr=False)
     convolutions: Mapping[Tiling, Speed] = field(repr=False)
+    #: Whether its compilers keep a product's registers few when all of a step along k is written out.
+    unrolls_steps: bool = False
     #: Best first. A kernel takes the first that has room for its heads.
     attention: tuple[Blocking, ...] = (
         Blocking("matrices", 64, 32, 2),
@@ -115,10 +117,26 @@ _HOPPER_TILES = {
 _SMALL_TILES = {
     Tiling("tiled", 64, 64, 8, 4, 4): Speed(100, 8, alone=0.25),
     Tiling("tiled", 32, 32, 16, 4, 4): Speed(70, 8, alone=1.0),
-    Tiling("matrices", 64, 64, 16, 32, 32): Speed(300, 32),
 }
-_MEDIUM_TILES = {Tiling("tiled", 64, 128, 8, 4, 8): Speed(120, 16, alone=0.1), **_SMALL_TILES}
-_LARGE_TILES = {Tiling("tiled", 128, 128, 8, 8, 8): Speed(135, 16, alone=0.1), **_MEDIUM_TILES}
+_SOFTWARE_TILES = _SMALL_TILES | {Tiling("matrices", 64, 64, 16, 32, 32): Speed(300, 32)}
+_GCN_TILES = {Tiling("tiled", 64, 128, 8, 4, 8): Speed(120, 16, alone=0.1)} | _SMALL_TILES
+_RDNA_TILES = _GCN_TILES | {
+    Tiling("tiled", 128, 128, 8, 8, 8): Speed(135, 16, alone=0.1),
+    Tiling("matrices", 128, 128, 32, 64, 32): Speed(600, 64, alone=0.25),
+    Tiling("matrices", 64, 64, 32, 32, 32): Speed(420, 32, alone=0.75),
+    Tiling("matrices", 32, 32, 64, 16, 16): Speed(200, 32, alone=1.0),
+}
+# At most 32 sums a lane.
+_INTEL_TILES = _SMALL_TILES | {
+    Tiling("tiled", 128, 128, 16, 4, 8): Speed(130, 16, alone=0.1),
+    Tiling("tiled", 64, 128, 16, 4, 8): Speed(120, 16, alone=0.1),
+    Tiling("matrices", 128, 64, 32, 32, 16): Speed(900, 64, alone=0.25),
+    Tiling("matrices", 32, 32, 32, 16, 16): Speed(400, 32, alone=1.0),
+}
+_APPLE_TILES = _GCN_TILES | {
+    Tiling("matrices", 64, 64, 16, 32, 32): Speed(240, 16, alone=0.25),
+    Tiling("matrices", 32, 32, 16, 16, 16): Speed(170, 16, alone=1.0),
+}
 
 UNKNOWN = Profile(
     "unknown",
@@ -143,6 +161,8 @@ SOFTWARE = replace(
     flops_per_second=3e9,
     bytes_per_second=1e9,
     fragments=(Fragment(8, 8, 8),),
+    products=_SOFTWARE_TILES,
+    convolutions=_SOFTWARE_TILES,
 )
 _DISCRETE = replace(UNKNOWN, lanes=1024, bindings=48, flops_per_second=1e12, bytes_per_second=5e10)
 NVIDIA = replace(
@@ -161,9 +181,10 @@ NVIDIA = replace(
         "RTX ([345]070|2080)": 46,
     },
     core_bytes_per_second=19e9,
-    fragments=(Fragment(16, 16, 16),),
+    fragments=(Fragment(16, 16, 16), Fragment(16, 8, 16)),
     products=_HOPPER_TILES,
     convolutions=_HOPPER_TILES,
+    unrolls_steps=True,
 )
 AMD_RDNA = replace(
     _DISCRETE,
@@ -172,8 +193,9 @@ AMD_RDNA = replace(
     cores=32,
     known_cores={"RX [67]9[05]0": 80, "RX ([67]800|9070)": 60, "RX [567]7[05]0": 40, r"\b[678]\d0M": 12},
     fragments=(Fragment(16, 16, 16),),
-    products=_LARGE_TILES,
-    convolutions=_LARGE_TILES,
+    products=_RDNA_TILES,
+    convolutions=_RDNA_TILES,
+    unrolls_steps=True,
 )
 AMD_GCN = replace(
     _DISCRETE,
@@ -181,17 +203,22 @@ AMD_GCN = replace(
     registers=128,
     cores=32,
     known_cores={"Vega (56|64)|Radeon VII": 60},
-    products=_MEDIUM_TILES,
-    convolutions=_MEDIUM_TILES,
+    products=_GCN_TILES,
+    convolutions=_GCN_TILES,
+    unrolls_steps=True,
 )
 INTEL_ARC = replace(
     _DISCRETE,
     name="intel-arc",
     cores=8,
     known_cores={"A7[57]0": 30, "A5[578]0": 20, "B5[78]0": 20},
-    products=_MEDIUM_TILES,
+    fragments=(Fragment(8, 16, 16),),
+    products=_INTEL_TILES,
+    convolutions=_INTEL_TILES,
 )
-INTEL_INTEGRATED = replace(UNKNOWN, name="intel-integrated", bindings=48, cores=6)
+INTEL_INTEGRATED = replace(
+    UNKNOWN, name="intel-integrated", bindings=48, cores=6, products=_INTEL_TILES, convolutions=_INTEL_TILES
+)
 # Metal gives a kernel fewer lanes as it uses more registers, and two of its 31 buffer slots are taken.
 APPLE = replace(
     UNKNOWN,
@@ -199,8 +226,10 @@ APPLE = replace(
     registers=128,
     cores=8,
     known_cores={r"M\d+ Ultra": 60, r"M\d+ Max": 32, r"M\d+ Pro": 16},
-    products=_MEDIUM_TILES,
-    convolutions=_MEDIUM_TILES,
+    fragments=(Fragment(8, 8, 8, "f32"),),
+    products=_APPLE_TILES,
+    convolutions=_APPLE_TILES,
+    unrolls_steps=True,
 )
 PROFILES = {
     each.name: each for each in (NVIDIA, AMD_RDNA, AMD_GCN, INTEL_ARC, INTEL_INTEGRATED, APPLE, UNKNOWN, SOFTWARE)

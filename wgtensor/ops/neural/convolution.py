@@ -201,7 +201,7 @@ def _correlate(label: str, filters: Tensor, images: Tensor, windows: Matrices, w
     strides = filters._layout.strides
     matrices = Matrices(filters._layout.offset, strides[0], Walk.straight(outputs, strides[-1]), k)
     count, *area = windows.side.sizes
-    problem = Problem(label, matrices, windows, groups, count, width, "k4")
+    problem = Problem(label, matrices, windows, groups, count, width, "k")
     return window_product(problem, filters, images, dtype, (count, groups * outputs, *area))
 
 
@@ -217,7 +217,7 @@ def _weight_gradient(
 ) -> Tensor:
     groups = gradient.shape[1]
     channels = pixels._replace(side=Walk.straight(shape[0] // groups, pixels.k.strides[-1]), k=pixels.side)
-    problem = Problem(f"{name}_weight_gradient", channels, windows.transposed(), groups, 1, width, "side4")
+    problem = Problem(f"{name}_weight_gradient", channels, windows.transposed(), groups, 1, width, "side")
     sums = window_product(problem, gradient, images, dtype, (shape[0], *windows.k.sizes))
     return dense(with_layout(sums, layout.narrow(layout.permute(sums._layout, (0, 3, 1, 2)), 1, 0, shape[1])))
 

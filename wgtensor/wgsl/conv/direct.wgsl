@@ -19,7 +19,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let split = i % params.splits;
     var total = 0.0;
     for (var k = split; k < params.k; k += params.splits) {
-        total += a_load(row, k) * b_load(column, k);
+        total += a_get(a_index(row, k)) * b_get(b_index(column, k));
     }
     out_set(split * size + result, total);
 }

@@ -3,6 +3,6 @@
 {% block operands %}
 {% import "conv/walks.wgsl" as walks %}
 {{ walks.operand("a", width, 1, is_short, is_straight) }}
-{{ walks.operand("b", width if b_mode == "side4" else 1, width if b_mode == "k4" else 1, is_short) }}
+{{ walks.operand("b", width if b_mode == "side" else 1, width if b_mode == "k" else 1, is_short) }}
 {{ walks.image_output() }}
 {% endblock %}

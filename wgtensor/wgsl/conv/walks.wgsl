@@ -1,4 +1,4 @@
-{# The operands of a convolution, as `ops/window_product.py` describes them. An element's place is a term of
+{# The operands of a convolution, as `kernels/window_product.py` describes them. An element's place is a term of
    its side plus a term of k. Images are padded beforehand, so no load tests a bound. #}
 
 {# Each term walks three nested axes: it takes a step for each index, and a jump wherever an axis wraps. #}
@@ -26,8 +26,12 @@ fn {{ name }}_origin(group: u32, side: u32) -> u32 {
     return params.{{ name }}_start + group * params.{{ name }}_group_stride + {{ name }}_side_walk(inside / {{ side_width }}u);
 }
 
-fn {{ name }}_load(origin: u32, k: u32) -> {{ name }}_t {
-    return {{ name }}_get(origin + {{ "k * params.%s_k_step" % name if is_straight else "%s_k_walk(k / %du)" % (name, k_width) }});
+fn {{ name }}_index(origin: u32, k: u32) -> u32 {
+{% if is_straight %}
+    return origin + k * params.{{ name }}_k_step;
+{% else %}
+    return origin + {{ name }}_k_walk(k / {{ k_width }}u);
+{% endif %}
 }
 {% endmacro %}
 

@@ -1,4 +1,4 @@
-{# All the syntax of subgroup matrices, which is Dawn's for now. Fragments are square, float16 into float32.
+{# All the syntax of subgroup matrices, which is Dawn's for now. Their sums are float32.
    They load from and store to workgroup arrays of vec4u, and offsets and pitches count those vectors. #}
 {% macro enable(units) %}
 enable chromium_experimental_subgroup_matrix;
@@ -6,8 +6,8 @@ enable chromium_experimental_subgroup_matrix;
 enable subgroup_size_control;
 {% endif %}
 diagnostic(off, chromium.subgroup_matrix_uniformity);
-alias Left = subgroup_matrix_left<f16, {{ units.k }}, {{ units.m }}>;
-alias Right = subgroup_matrix_right<f16, {{ units.n }}, {{ units.k }}>;
+alias Left = subgroup_matrix_left<{{ units.operand }}, {{ units.k }}, {{ units.m }}>;
+alias Right = subgroup_matrix_right<{{ units.operand }}, {{ units.n }}, {{ units.k }}>;
 alias Sums = subgroup_matrix_result<f32, {{ units.n }}, {{ units.m }}>;
 {% endmacro %}
 

@@ -1,147 +1,125 @@
-// The float16 product on subgroup matrices. A workgroup computes {{ t.rows }} x {{ t.columns }} results and each subgroup
-// {{ t.lane_rows }} x {{ t.lane_columns }} of them. Tiles keep the orientation that they have in memory, eight halves to a vector.
-{% import "matmul/operands.wgsl" as operands %}
+// The product on subgroup matrices. Each subgroup keeps a block of the workgroup's results in fragments.
 {% import "core/matrices.wgsl" as matrix %}
 {% set units = caps.matrices %}
-{% set edge = units.m %}
-{% set across = t.columns // t.lane_columns %}
-{% set subgroups = t.rows // t.lane_rows * across %}
-{% set lanes = subgroups * units.subgroup_size %}
-{% set sides = {"a": t.rows, "b": t.columns} %}
-{% set along_k = {"a": a_mode == "k4", "b": b_mode == "k4"} %}
-{% set length = {"a": (t.depth if along_k.a else t.rows) // 8, "b": (t.depth if along_k.b else t.columns) // 8} %}
-{% set lines = {"a": t.rows if along_k.a else t.depth, "b": t.columns if along_k.b else t.depth} %}
-{% set pitch = {"a": length.a + 1, "b": length.b + 1} %}
-{% set size = {"a": lines.a * pitch.a, "b": lines.b * pitch.b} %}
-{% set start = {"a": 0, "b": size.a} %}
-{% set fragments = {"a": t.lane_rows // edge, "b": t.lane_columns // edge} %}
-{% set result_pitch = t.lane_columns // 4 + 1 %}
 {{ matrix.enable(units) }}
+const ROWS = {{ t.rows }}u;
+const COLUMNS = {{ t.columns }}u;
+const DEPTH = {{ t.depth }}u;
+const SLICE = {{ g.slice }}u;
+const LANES = {{ g.lanes }}u;
+const WIDTH = {{ g.a.width }}u;
+const RESULT_PITCH = {{ g.result_pitch }}u;
 {% block operands %}
 {% import "matmul/operands.wgsl" as operands %}
-{{ operands.strided("a", a_mode, 8) }}
-{{ operands.strided("b", b_mode, 8) }}
-{{ operands.dense_output() }}
+{{ operands.matrices(a_mode, b_mode, g.a.width) }}
 {% endblock %}
-{{ operands.emitters(vector_output) }}
-{{ operands.tiles(t.rows, t.columns) }}
+{% include "matmul/grid.wgsl" %}
+{% include "matmul/loader.wgsl" %}
+{% include "matmul/epilogue.wgsl" %}
 
-// Each line of a tile has one vector of padding against bank conflicts. The results leave through here too.
-var<workgroup> tiles: array<vec4u, {{ [size.a + size.b, subgroups * edge * result_pitch] | max }}>;
+// The two operands' panels. Fragments are opaque, so the results leave through here too.
+var<workgroup> panels: array<vec4u, {{ g.memory }}>;
+{% for panel, start, type in ((g.a, 0, "Left"), (g.b, g.a.size, "Right")) %}
+{% set x = panel.name %}
 
-// Keeps the first `count` of eight halves.
-fn first_halves(halves: vec4u, count: i32) -> vec4u {
-    let left = count - vec4i(0, 2, 4, 6);
-    return halves & select(select(vec4u(), vec4u(0xffffu), left == vec4i(1)), vec4u(0xffffffffu), left > vec4i(1));
-}
-
-{% macro each_item() %}
-{% for name in "ab" %}
-{% set count = lines[name] * length[name] %}
-{% for round in range((count + lanes - 1) // lanes) %}
-{{ caller(name, name ~ round, "min(lane + %du, %du)" % (round * lanes, count - 1) if (round + 1) * lanes > count else "(lane + %du)" % (round * lanes)) }}
-{%- endfor %}
-{% endfor %}
-{% endmacro %}
-
-{% macro stash() %}
-{% call(name, item, index) each_item() %}
-        tiles[{{ item }}_place] = {{ item }}_held;
-{% endcall %}
-{% endmacro %}
-
-{% macro multiply() %}
-{% for k in range(0, t.depth, edge) %}
-{% for name, type in (("a", "Left"), ("b", "Right")) %}
-{% for i in range(fragments[name]) %}
-{% if along_k[name] %}
-{% set offset = "%s_first * %du + %du" % (name, pitch[name], start[name] + i * edge * pitch[name] + k // 8) %}
+fn {{ x }}_place(side: u32, k: u32) -> u32 {
+{% if panel.lies_along_k %}
+    return {{ start }}u + side * {{ panel.pitch }}u + k / WIDTH;
 {% else %}
-{% set offset = "%s_first / 8u + %du" % (name, start[name] + k * pitch[name] + i * edge // 8) %}
+    return {{ start }}u + k * {{ panel.pitch }}u + side / WIDTH;
 {% endif %}
-        let {{ name }}{{ i }}_at{{ k }} = {{ matrix.load(type, "tiles", offset, pitch[name], along_k[name] == (name == "b")) }};
-{% endfor %}
-{% endfor %}
-{% for i in range(fragments.a) %}
-{% for j in range(fragments.b) %}
-        {{ matrix.multiply_add("c%d_%d" % (i, j), "a%d_at%d" % (i, k), "b%d_at%d" % (j, k)) }}
-{% endfor %}
-{% endfor %}
-{% endfor %}
-{% endmacro %}
+}
 
-{{ matrix.entry(units, subgroups) }} {
-    let tile = find_tile(group_index(id));
-    let a_first = subgroup / {{ across }}u * {{ t.lane_rows }}u;
-    let b_first = subgroup % {{ across }}u * {{ t.lane_columns }}u;
-    // The last tile along k may be partial. It goes first, so that the loop needs no bounds.
-    let k_last = tile.k_start + (tile.k_end - tile.k_start - 1u) / {{ t.depth }}u * {{ t.depth }}u;
-{% call(name, item, index) each_item() %}
-{% set line, within = index ~ " / " ~ length[name] ~ "u", index ~ " % " ~ length[name] ~ "u" %}
-    let {{ item }}_place = {{ start[name] }}u + {{ line }} * {{ pitch[name] }}u + {{ within }};
-    let {{ item }}_k = {{ within ~ " * 8u" if along_k[name] else line }};
-    let {{ item }}_from = {{ name }}_origin(tile.batch, tile.{{ "row" if name == "a" else "column" }} + {{ line if along_k[name] else within ~ " * 8u" }});
-    var {{ item }}_held = first_halves(
-        {{ name }}_load({{ item }}_from, min(k_last + {{ item }}_k, tile.k_end - 1u)),
-        (i32(tile.k_end - k_last) - i32({{ item }}_k)){{ "" if along_k[name] else " * 8" }},
-    );
-{% endcall %}
-{% for i in range(fragments.a) %}
-   {% for j in range(fragments.b) %} var c{{ i }}_{{ j }} = Sums();{% endfor %}
+fn {{ x }}_store(buffer: u32, corner: vec2u, values: {{ x }}_t) {
+    panels[{{ x }}_place(corner.x, corner.y + buffer * DEPTH)] = bitcast<vec4u>(values);
+}
 
+fn {{ x }}_fragment(first: u32, side: u32, k: u32) -> {{ type }} {
+    let place = {{ x }}_place(first, 0u) + {{ x }}_place(side, k) - {{ start }}u;
+    return {{ matrix.load(type, "panels", "place", panel.pitch, panel.lies_along_k == (x == "b")) }};
+}
 {% endfor %}
 
-{{ stash() }}
-    workgroupBarrier();
-    for (var k_next = tile.k_start; k_next <= k_last; k_next += {{ t.depth }}u) {
-        // Past the end this loads the first tile again, which costs less than a branch.
-        let k = select(0u, k_next, k_next < k_last);
-{% call(name, item, index) each_item() %}
-        {{ item }}_held = {{ name }}_load({{ item }}_from, k + min({{ item }}_k, params.k - 1u));
-{% endcall %}
-{{ multiply() }}
-        // One deep tile with two barriers is faster than two shallow tiles with one.
-        workgroupBarrier();
-{{ stash() }}
-        workgroupBarrier();
+alias Block = array<array<Sums, {{ g.sum_columns }}>, {{ g.sum_rows }}>;
+
+// `corner` is the subgroup's first row and column in the tile.
+fn multiply(sums: ptr<function, Block>, corner: vec2u, k: u32) {
+{% for i in range(g.sum_rows) %}
+    let a{{ i }} = a_fragment(corner.x, {{ i * units.m }}u, k);
+{% endfor %}
+{% for j in range(g.sum_columns) %}
+    let b{{ j }} = b_fragment(corner.y, {{ j * units.n }}u, k);
+{% endfor %}
+{% for i in range(g.sum_rows) %}
+{% for j in range(g.sum_columns) %}
+    {{ matrix.multiply_add("(*sums)[%d][%d]" % (i, j), "a%d" % i, "b%d" % j) }}
+{% endfor %}
+{% endfor %}
+}
+
+// Stores the row of fragments that starts `row` results down the subgroup's block.
+fn store_sums(sums: ptr<function, Block>, scratch: u32, row: u32) {
+{% for i in range(g.sum_rows) %}
+    if row == {{ i * units.m }}u {
+{% for j in range(g.sum_columns) %}
+        {{ matrix.store("panels", "scratch + %du" % (j * units.n // 4), "(*sums)[%d][%d]" % (i, j), g.result_pitch) }}
+{% endfor %}
     }
+{% endfor %}
+}
 
-    // Fragments are opaque, so each row of them passes through workgroup memory on its way out.
-    let scratch = subgroup * {{ edge * result_pitch }}u;
-    let is_inside = tile.row + {{ t.rows }}u <= params.m && tile.column + {{ t.columns }}u <= params.n;
-    for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ edge }}u) {
-{% for i in range(fragments.a) %}
-        if done == {{ i * edge }}u {
-{% for j in range(fragments.b) %}
-            {{ matrix.store("tiles", "scratch + %du" % (j * edge // 4), "c%d_%d" % (i, j), result_pitch) }}
-{% endfor %}
-        }
-{% endfor %}
-        workgroupBarrier();
-        let row = tile.row + a_first + done;
-        let column = tile.column + b_first;
+{% set stored_vectors = units.m * t.lane_columns // 4 %}
+// Where vector i of those lies, as its row and its first column.
+fn stored_corner(i: u32) -> vec2u {
+    return vec2u(i / (RESULT_PITCH - 1u), i % (RESULT_PITCH - 1u) * 4u);
+}
+
+fn stored(scratch: u32, corner: vec2u) -> vec4f {
+    return bitcast<vec4f>(panels[scratch + corner.x * RESULT_PITCH + corner.y / 4u]);
+}
+
+fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
 {% if vector_output and not caps.is_cpu %}
-        // Without bounds checks between them, a fused epilogue's loads can all be in flight at once.
-        if is_inside {
-{% for i in range(0, edge * (result_pitch - 1), units.subgroup_size) %}
-            pass_on_inside(tile.plane, row, column, scratch, subgroup_lane + {{ i }}u);
+    if is_inside(tile) {
+{% for i in range(0, stored_vectors, units.subgroup_size) %}
+        let at{{ i }} = stored_corner(subgroup_lane + {{ i }}u);
+        emit_inside(tile, first.x + at{{ i }}.x, first.y + at{{ i }}.y, stored(scratch, at{{ i }}));
 {% endfor %}
-        } else
+        return;
+    }
 {% endif %}
-        {
-            for (var i = subgroup_lane; i < {{ edge * (result_pitch - 1) }}u; i += {{ units.subgroup_size }}u) {
-                pass_on(tile.plane, row, column, scratch, i);
-            }
-        }
+    for (var i = subgroup_lane; i < {{ stored_vectors }}u; i += {{ units.subgroup_size }}u) {
+        let at = stored_corner(i);
+        emit(tile, first.x + at.x, first.y + at.y, stored(scratch, at));
+    }
+}
+
+{{ matrix.entry(units, g.across * g.down) }} {
+    let tile = find_tile(group_index(id));
+    let corner = vec2u(subgroup / {{ g.across }}u * {{ t.lane_rows }}u, subgroup % {{ g.across }}u * {{ t.lane_columns }}u);
+    var sums: Block;
+
+{% block steps %}
+    load_first_step(tile, lane);
+    workgroupBarrier();
+    for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
+        prefetch(tile, k_next, lane);
+{% for k in range(0, t.depth, units.k) %}
+        multiply(&sums, corner, {{ k }}u);
+{% endfor %}
+        // One deep panel with two barriers is faster than two shallow ones with one.
+        workgroupBarrier();
+        a_stash(0u, lane);
+        b_stash(0u, lane);
+        workgroupBarrier();
+    }
+{% endblock %}
+
+    let scratch = subgroup * {{ units.m }}u * RESULT_PITCH;
+    for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ units.m }}u) {
+        store_sums(&sums, scratch, done);
+        workgroupBarrier();
+        emit_stored(tile, vec2u(tile.row + done, tile.column) + corner, scratch, subgroup_lane);
         workgroupBarrier();
     }
 }
-{% for suffix in ("", "_inside") %}
-
-fn pass_on{{ suffix }}(plane: u32, row: u32, column: u32, scratch: u32, i: u32) {
-    let down = i / {{ result_pitch - 1 }}u;
-    let along = i % {{ result_pitch - 1 }}u;
-    let value = bitcast<vec4f>(tiles[scratch + down * {{ result_pitch }}u + along]);
-    emit{{ suffix }}(plane, row + down, column + 4u * along, value);
-}
-{% endfor %}

@@ -1,7 +1,7 @@
 // One lane for each result: for small products, integers, and a vector times a row-major matrix.
 {% import "matmul/operands.wgsl" as operands %}
-{{ operands.strided("a", "k1", 1) }}
-{{ operands.strided("b", "k1", 1) }}
+{{ operands.strided("a") }}
+{{ operands.strided("b") }}
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let end = min((split + 1u) * params.k_chunk, params.k);
     var total = out_t(0);
     for (var k = split * params.k_chunk; k < end; k++) {
-        total += a_load(row, k) * b_load(column, k);
+        total += a_get(a_index(row, k)) * b_get(b_index(column, k));
     }
     out_set(i, total);
 }

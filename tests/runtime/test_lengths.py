@@ -1,0 +1,59 @@
+"""A batch of a new length needs no new product kernel. The steps are only planned."""
+
+import numpy as np
+import pytest
+
+import wgtensor as wg
+from tests.runtime.platforms import adapter, planning_for
+from tests.runtime.steps import GPT2, plan_step
+from wgtensor import models
+from wgtensor.runtime.capabilities import MatrixUnits
+from wgtensor.stream import stream
+
+H100 = adapter("NVIDIA H100 80GB HBM3", "DiscreteGPU", "Vulkan", 64, 49152)
+
+
+@pytest.fixture(autouse=True)
+def poisoned_buffers():
+    """Replaces the fixture that opens the device."""
+
+
+def product_kernels(device):
+    stream.flush()
+    found = {each.pipeline for each in device.planned if each.pipeline.label.startswith(("matmul", "sum_splits"))}
+    device.planned.clear()
+    return found
+
+
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_one_warm_step_compiles_the_products_of_every_shorter_one(is_mixed, stride):
+    with planning_for(H100) as device, stream.limited(matrices=MatrixUnits(16, 16, 16, 32)):
+        model = models.from_config(GPT2)
+
+        def kernels_at(length):
+            ids = wg.tensor(np.zeros((4, length), np.int32))
+            model.zero_grad()
+            plan_step(model, lambda: model.loss(ids, ids), is_mixed)
+            return product_kernels(device)
+
+        warm = kernels_at(512)
+        new = {each for length in range(20, 501, stride) for each in kernels_at(length) - warm}
+    assert 5 < len(warm) < 20
+    # Logits that fit in one piece leave the classifier's two gradients nothing to add to, which is other WGSL.
+    assert len(new) <= 2 and all("cross_entropy" in each.label for each in new), [each.label for each in new]
+
+
+def test_a_length_that_stays_gets_its_own_tiling():
+    with planning_for(H100) as device:
+        weight = wg.zeros((8192, 8192))
+
+        def tiling_at(rows):
+            out = wg.zeros((rows, 8192)) @ weight.T
+            (kernel,) = product_kernels(device)
+            assert out.shape == (rows, 8192)
+            return kernel.label
+
+        first = tiling_at(2048)
+        later = [tiling_at(72) for _ in range(2000)]
+    assert later[0] == first != later[-1]

@@ -1,0 +1,104 @@
+// Moves the operands from storage to workgroup memory, DEPTH values of k at a time. `prefetch` only starts the loads
+// and `stash` unpacks what they brought, so the arithmetic between the two hides the wait. The kernel gives `_store`.
+//
+// The first step takes what does not fill a step: the last slice of k, which may be ragged, and then the first few.
+// The loop over the other steps needs no bounds, and every tiling adds in the same order.
+fn last_slice(tile: Tile) -> u32 {
+    return tile.k_start + (tile.k_end - tile.k_start - 1u) / SLICE * SLICE;
+}
+
+fn second_step(tile: Tile) -> u32 {
+    return tile.k_start + (last_slice(tile) - tile.k_start) % DEPTH;
+}
+
+// For a place in the first step: a k that can be read, and how many values from there on belong to the step.
+fn first_step(tile: Tile, offset: u32) -> vec2u {
+    let k = select(tile.k_start + offset - SLICE, last_slice(tile) + offset, offset < SLICE);
+    let end = select(second_step(tile), tile.k_end, offset < SLICE);
+    return vec2u(min(k, tile.k_end - 1u), end - min(k, end));
+}
+
+{% if g.a.width == 8 %}
+fn first_values(halves: vec4u, count: u32) -> vec4u {
+    let low = select(vec4u(), vec4u(0xffffu), vec4u(0, 2, 4, 6) < vec4u(count));
+    return halves & select(low, vec4u(0xffffffffu), vec4u(1, 3, 5, 7) < vec4u(count));
+}
+{% else %}
+fn first_values(values: vec4f, count: u32) -> vec4f {
+    return select(vec4f(), values, vec4u(0, 1, 2, 3) < vec4u(count));
+}
+{% endif %}
+{% for panel in (g.a, g.b) %}
+{% set x, loads = panel.name, panel.loads %}
+
+var<private> {{ x }}_origins: array<u32, {{ loads | length }}>;
+var<private> {{ x }}_held: array<{{ x }}_raw_t, {{ loads | length }}>;
+
+// The number of a lane's vector. Where there are fewer vectors than lanes, the two operands use different lanes.
+fn {{ x }}_number(lane: u32, turn: u32) -> u32 {
+    return {{ "lane" if x == "a" else "(lane + LANES / 2u) % LANES" }} + turn * LANES;
+}
+
+fn {{ x }}_moves(lane: u32, turn: u32) -> bool {
+    return (turn + 1u) * LANES <= {{ panel.vectors }}u || {{ x }}_number(lane, turn) < {{ panel.vectors }}u;
+}
+
+// The first side and the first k of that vector.
+fn {{ x }}_corner(lane: u32, turn: u32) -> vec2u {
+    let number = {{ x }}_number(lane, turn);
+    let place = vec2u(number % {{ panel.run }}u, number / {{ panel.run }}u);
+    return place.{{ "yx" if panel.mode.startswith("k") else "xy" }} * vec2u{{ panel.extent }};
+}
+
+fn {{ x }}_vector(turn: u32) -> {{ "vec4u" if panel.width == 8 else "vec4f" }} {
+{% if panel.loads_vectors %}
+    return {{ x }}_unpack({{ x }}_held[turn]);
+{% else %}
+    return vec4f({% for part in range(4) %}{{ x }}_unpack({{ x }}_held[4u * turn + {{ part }}u]), {% endfor %});
+{% endif %}
+}
+
+fn {{ x }}_start(tile: Tile, lane: u32) {
+    let first = tile.{{ "row" if x == "a" else "column" }};
+{% for number, turn, part in loads %}
+    {{ x }}_origins[{{ number }}] = {{ x }}_origin(tile.batch, first + {{ x }}_corner(lane, {{ turn }}u).x + {{ part }}u);
+    {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], first_step(tile, {{ x }}_corner(lane, {{ turn }}u).y).x));
+{% endfor %}
+}
+
+fn {{ x }}_stash_first(tile: Tile, lane: u32) {
+{% for turn in range(panel.turns) %}
+    if {{ x }}_moves(lane, {{ turn }}u) {
+        let corner = {{ x }}_corner(lane, {{ turn }}u);
+        {{ x }}_store(0u, corner, first_values({{ x }}_vector({{ turn }}u), first_step(tile, corner.y).y * {{ panel.extent[0] }}u));
+    }
+{% endfor %}
+}
+
+fn {{ x }}_prefetch(k: u32, lane: u32) {
+{% for number, turn, _ in loads %}
+    if {{ x }}_moves(lane, {{ turn }}u) { {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], k + {{ x }}_corner(lane, {{ turn }}u).y)); }
+{% endfor %}
+}
+
+fn {{ x }}_stash(buffer: u32, lane: u32) {
+{% for turn in range(panel.turns) %}
+    if {{ x }}_moves(lane, {{ turn }}u) { {{ x }}_store(buffer, {{ x }}_corner(lane, {{ turn }}u), {{ x }}_vector({{ turn }}u)); }
+{% endfor %}
+}
+{% endfor %}
+
+fn load_first_step(tile: Tile, lane: u32) {
+    a_start(tile, lane);
+    b_start(tile, lane);
+    a_stash_first(tile, lane);
+    b_stash_first(tile, lane);
+}
+
+// The branch also keeps compilers from sinking the loads to where they are used.
+fn prefetch(tile: Tile, k: u32, lane: u32) {
+    if k < last_slice(tile) {
+        a_prefetch(k, lane);
+        b_prefetch(k, lane);
+    }
+}

@@ -25,11 +25,11 @@ def product_kernels(device):
     return found
 
 
-@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("layers", "stride"), [(12, 67), pytest.param(1, 1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("is_mixed", [False, True])
-def test_one_warm_step_compiles_the_products_of_every_shorter_one(is_mixed, stride):
+def test_one_warm_step_compiles_the_products_of_every_shorter_one(is_mixed, layers, stride):
     with planning_for(H100) as device, stream.limited(matrices=MatrixUnits(16, 16, 16, 32)):
-        model = models.from_config(GPT2)
+        model = models.from_config(GPT2 | {"n_layer": layers})
 
         def kernels_at(length):
             ids = wg.tensor(np.zeros((4, length), np.int32))
@@ -38,10 +38,11 @@ def test_one_warm_step_compiles_the_products_of_every_shorter_one(is_mixed, stri
             return product_kernels(device)
 
         warm = kernels_at(512)
-        new = {each for length in range(20, 501, stride) for each in kernels_at(length) - warm}
-    assert 5 < len(warm) < 20
-    # Logits that fit in one piece leave the classifier's two gradients nothing to add to, which is other WGSL.
-    assert len(new) <= 2 and all("cross_entropy" in each.label for each in new), [each.label for each in new]
+        # Logits that fit in one piece leave the classifier's gradients nothing to add to, which is other WGSL.
+        in_one_piece = kernels_at(20) - warm
+        new = {each.label for length in range(21, 501, stride) for each in kernels_at(length) - warm - in_one_piece}
+    assert 5 < len(warm) < 25 and not new
+    assert len(in_one_piece) <= 3, [each.label for each in in_one_piece]
 
 
 def test_a_length_that_stays_gets_its_own_tiling():

@@ -12,6 +12,8 @@ from typing import Any
 
 MODULES = [
     "wgtensor",
+    "wgtensor.autograd",
+    "wgtensor.func",
     "wgtensor.random",
     "wgtensor.nn",
     "wgtensor.nn.functional",

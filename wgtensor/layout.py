@@ -83,6 +83,11 @@ def permute(layout: Layout, axes: Shape) -> Layout:
     return strided(shape, tuple(layout.strides[axis] for axis in axes), layout.offset)
 
 
+def stacked(layout: Layout, count: int, stride: int) -> Layout:
+    """`count` of `layout` along a new first axis, `stride` apart."""
+    return strided((count, *layout.shape), (stride, *layout.strides), layout.offset)
+
+
 def narrow(layout: Layout, axis: int, start: int, stop: int) -> Layout:
     shape = (*layout.shape[:axis], stop - start, *layout.shape[axis + 1 :])
     return strided(shape, layout.strides, layout.offset + start * layout.strides[axis])
@@ -185,6 +190,11 @@ def normalize_axes(axes: Axes, ndim: int, op: str) -> Shape:
     if len(set(result)) != len(result):
         raise ValueError(f"{op}: repeated axis in {axes}")
     return result
+
+
+def shifted(axes: Shape) -> Shape:
+    """The same axes of a tensor that has gained a first one."""
+    return tuple(axis + 1 for axis in axes)
 
 
 def ceil_div(count: int, step: int) -> int:

@@ -15,11 +15,14 @@ from wgtensor._tensor import Tensor
 from wgtensor.dtypes import DType
 from wgtensor.kernels import core, generator
 from wgtensor.kernels.core import ArrayLike
-from wgtensor.kernels.generator import BITS, draw
+from wgtensor.kernels.generator import BITS
 from wgtensor.layout import Shape
 from wgtensor.ops import views
 from wgtensor.ops.arrays import manipulation, sorting
+from wgtensor.ops.batching import all_examples
 from wgtensor.ops.formula import Formula
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import draw
 from wgtensor.ops.reducing import reductions
 
 __all__ = [
@@ -42,7 +45,9 @@ Size: TypeAlias = int | Sequence[int] | None
 
 _STRETCH = {
     dtype: Formula(
-        "uniform", f"short_of({element.rounding or 'opaque'}(b + a * (c - b)), b, c)", (None, "g * (1.0 - a)", "g * a")
+        "uniform",
+        f"short_of({element.rounding or 'opaque'}(b + a * (c - b)), b, c)",
+        (None, lambda g, a: g * (1.0 - a), lambda g, a: g * a),
     )
     for dtype, element in dtypes.ELEMENTS.items()
     if dtypes.is_float(dtype)
@@ -106,6 +111,7 @@ def _float_type(dtype: Any, op: str) -> DType:
     return chosen
 
 
+@public_op
 def uniform(
     low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
 ) -> Tensor:
@@ -122,6 +128,7 @@ def uniform(
     return views.astype(_STRETCH[dtype](unit, low, high), dtype, copy=False)
 
 
+@public_op
 def normal(
     loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
 ) -> Tensor:
@@ -134,26 +141,31 @@ def normal(
     return views.astype(standard * scale + loc, dtype, copy=False)
 
 
+@public_op
 def random(size: Size = None, *, dtype: Any = None, shape: Size = None) -> Tensor:
     """`uniform` from 0 to 1."""
     return uniform(size=size, dtype=dtype, shape=shape)
 
 
+@public_op
 def standard_normal(size: Size = None, *, dtype: Any = None, shape: Size = None) -> Tensor:
     """`normal` with mean 0 and standard deviation 1."""
     return normal(size=size, dtype=dtype, shape=shape)
 
 
+@public_op
 def rand(*sizes: int) -> Tensor:
     """`random`, with one argument for each axis."""
     return uniform(size=sizes)
 
 
+@public_op
 def randn(*sizes: int) -> Tensor:
     """`standard_normal`, with one argument for each axis."""
     return normal(size=sizes)
 
 
+@public_op
 def randint(low: int, high: int | None = None, size: Size = None, dtype: Any = None, *, shape: Size = None) -> Tensor:
     """Uniform integers from `low` up to, but not including, `high`. With one bound, from 0 up to it."""
     low, high = layout.as_integers((0, low) if high is None else (low, high), "randint", "low and high")
@@ -170,6 +182,7 @@ def randint(low: int, high: int | None = None, size: Size = None, dtype: Any = N
     )
 
 
+@public_op
 def bernoulli(p: ArrayLike = 0.5, size: Size = None, *, shape: Size = None) -> Tensor:
     """Booleans that are true with probability `p`, which broadcasts."""
     p = _parameter(p, "bernoulli")
@@ -179,6 +192,7 @@ def bernoulli(p: ArrayLike = 0.5, size: Size = None, *, shape: Size = None) -> T
     return draw("bernoulli", f"float_less(random_unit({BITS}), p)", dtypes.bool_, shape, p=p)
 
 
+@public_op
 def permutation(x: int | ArrayLike, axis: int = 0) -> Tensor:
     """The integers below `x` in random order, or a copy of the tensor `x` shuffled along `axis`.
 
@@ -198,6 +212,7 @@ def permutation(x: int | ArrayLike, axis: int = 0) -> Tensor:
     return shuffle() if shape[0] <= 4096 else shuffle()[shuffle()]
 
 
+@public_op
 def categorical(
     logits: ArrayLike, axis: int = -1, size: Size = None, *, shape: Size = None, num_samples: int | None = None
 ) -> Tensor:
@@ -218,7 +233,9 @@ def categorical(
         logits, shape = logits[..., None, :], (*shape, num_samples)
     # Large logits would round the noise away.
     peak = reductions.max(logits, axis=-1, keepdims=True)
-    invalid = core.compute("categorical", "-i32(is_nan(a) || (is_inf(a) && sign_bit(a)))", dtypes.int32, a=peak)
+    invalid = core.compute(
+        "categorical", "-i32(is_nan(a) || (is_inf(a) && sign_bit(a)))", dtypes.int32, a=all_examples(peak)
+    )
     core.refuse_negative(invalid, "categorical", "categorical: a row of logits has a NaN, or is all -inf")
     shape = layout.as_shape((*shape, logits.shape[-1]), "categorical")
     noisy = draw(

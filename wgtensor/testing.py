@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from wgtensor._tensor import Tensor
+from wgtensor._tensor.gradients import gradients
 from wgtensor.dtypes import canonical, has_gradients, is_float, is_half
-from wgtensor.graph.backward import run_backward
 from wgtensor.graph.modes import autocast_mode, enable_grad, no_grad, switched
 from wgtensor.graph.trees import tensors_in
 from wgtensor.kernels import generator
 from wgtensor.ops.arrays.creation import tensor
+from wgtensor.transforms.differentiation import partly_applied, vjp
 
 __all__ = ["gradcheck"]
 
@@ -45,15 +46,11 @@ class _Probe:
         weights = [self.signs(each.shape) * self.random.uniform(0.5, 1.5, each.shape) for each in outputs]
         self._weights = np.concatenate([np.ravel(each) for each in weights])
 
-        # Gradients are collected here, so that no tensor's `grad` changes.
-        found: dict[int, np.ndarray] = {}
-        roots = [
-            (node, tensor(weight))
-            for output, weight in zip(outputs, weights, strict=True)
-            if (node := output._graph_node()) is not None
-        ]
-        run_backward(roots, True, lambda leaf, gradient: found.update({id(leaf): gradient.numpy()}))
-        self.gradients = {position: found.get(id(leaf), np.zeros(leaf.shape)) for position, leaf in leaves.items()}
+        found = gradients(outputs, [tensor(each) for each in weights], list(leaves.values()), True, False)
+        self.gradients = {
+            position: np.zeros(leaf.shape) if each is None else each.numpy()
+            for (position, leaf), each in zip(leaves.items(), found, strict=True)
+        }
 
     def signs(self, shape: tuple[int, ...]) -> np.ndarray:
         return self.random.choice([-1.0, 1.0], shape)
@@ -107,13 +104,20 @@ def _scale(value: float) -> float:
 
 
 def gradcheck(
-    function: Callable[..., Any], inputs: Any, *, eps: float = 2**-6, rtol: float = 5e-3, atol: float = 1e-4
+    function: Callable[..., Any],
+    inputs: Any,
+    *,
+    eps: float = 2**-6,
+    rtol: float = 5e-3,
+    atol: float = 1e-4,
+    order: int = 1,
 ) -> bool:
     """Compares the gradients of `function(*inputs)` with finite differences. Returns True or raises AssertionError.
 
     The inputs that require a gradient are checked, or every float tensor and array if none does. Differences
     in float32 are noisy, so each one's own error is estimated and allowed for, on top of `atol` and `rtol`.
     `eps` is the first step, relative for values above 1; other steps are tried if that one is in doubt.
+    With an `order` of 2, the gradient's own gradients are checked too, and so on.
 
     >>> from wgtensor.testing import gradcheck
     >>> gradcheck(lambda x: x * x, [wg.tensor([1.0, -2.0], requires_grad=True)])
@@ -121,6 +125,8 @@ def gradcheck(
     """
     if not eps > 0:
         raise ValueError(f"gradcheck: eps must be positive, not {eps}")
+    if order < 1:
+        raise ValueError(f"gradcheck: order must be at least 1, not {order}")
     inputs = list(inputs) if isinstance(inputs, Sequence) else [inputs]
     floats = [n for n, each in enumerate(inputs) if isinstance(each, Tensor | np.ndarray) and is_float(each.dtype)]
     checked = [n for n in floats if getattr(inputs[n], "requires_grad", False)] or floats
@@ -130,7 +136,36 @@ def gradcheck(
         raise TypeError(
             "gradcheck: bfloat16 and float16 inputs are too coarse for finite differences; check in float32"
         )
-    probe = _Probe(function, inputs, checked)
+    for reached in range(1, order + 1):
+        try:
+            _compare(_Probe(function, inputs, checked), checked, eps, rtol, atol)
+        except AssertionError as error:
+            raise AssertionError(f"{error}, at order {reached}" if reached > 1 else error) from None
+        if reached < order:
+            function, inputs, checked = _differentiated(function, inputs, checked)
+    return True
+
+
+def _differentiated(
+    function: Callable[..., Any], inputs: list[Any], checked: list[int]
+) -> tuple[Any, list[Any], list[int]]:
+    """The gradients of `function` as a function of its inputs and of weights for its results, and those inputs."""
+    count, random = len(inputs), np.random.default_rng(1)
+
+    def floats(*given: Any) -> list[Tensor]:
+        return [each for each in tensors_in(function(*given)) if has_gradients(each.dtype)]
+
+    def pulled_back(*given: Any) -> Any:
+        of_checked, primals = partly_applied("gradcheck", floats, checked, given[:count], {})
+        return vjp(of_checked, *primals)[1](list(given[count:]))
+
+    with no_grad(), generator.restored(generator.snapshot()):
+        shapes = [each.shape for each in floats(*(tensor(x) if n in checked else x for n, x in enumerate(inputs)))]
+    weights = [np.asarray(random.uniform(0.5, 1.5, shape), np.float32) for shape in shapes]
+    return pulled_back, inputs + weights, checked + list(range(count, count + len(weights)))
+
+
+def _compare(probe: _Probe, checked: list[int], eps: float, rtol: float, atol: float) -> None:
     for position in checked:
         for place, direction, scale in _directions(probe, probe.points[position]):
             claimed = float((probe.gradients[position] * direction)[direction != 0].sum())
@@ -145,4 +180,3 @@ def gradcheck(
                     f"gradcheck: the gradient of input {position} {place} is {claimed:.6g}, but finite differences "
                     f"give {slope:.6g} ± {error:.2g} (for the outputs summed with random weights)"
                 )
-    return True

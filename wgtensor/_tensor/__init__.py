@@ -1,5 +1,6 @@
 """The Tensor class and its protocols."""
 
+from wgtensor._tensor.batched import BatchedTensor
 from wgtensor._tensor.tensor import HookHandle, Tensor
 
-__all__ = ["HookHandle", "Tensor"]
+__all__ = ["BatchedTensor", "HookHandle", "Tensor"]

@@ -13,7 +13,7 @@ import numpy as np
 from wgtensor.dtypes import can_cast
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import download
-from wgtensor.ops.views import assign
+from wgtensor.ops.writes import assign
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled
-from wgtensor.ops import views
+from wgtensor.ops import views, writes
 from wgtensor.ops.arrays import manipulation
 from wgtensor.ops.datatypes import check_device
 from wgtensor.ops.math import logic
+from wgtensor.ops.op import public_op
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -76,6 +77,7 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
 
 
+@public_op
 def masked_fill(x: Tensor, /, mask: ArrayLike, value: ArrayLike) -> Tensor:
     """A copy with `value` wherever `mask` is true."""
     return logic.where(mask, _like(x, value, "masked_fill"), x)
@@ -93,12 +95,13 @@ def copy_(x: Tensor, /, source: ArrayLike) -> Tensor:
     return x
 
 
+@public_op
 def fill_(x: Tensor, /, value: ArrayLike) -> Tensor:
     """Sets every element to one value, and returns this tensor."""
     value = _like(x, value, "fill")
     if value.ndim:
         raise ValueError(f"fill: needs one value, not shape {value.shape}")
-    views.assign(x, value, "fill")
+    writes.assign(x, value, "fill")
     return x
 
 

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from wgtensor import dtypes
-from wgtensor._tensor import interop, methods, pickling, printing
-from wgtensor.graph.backward import run_backward
+from wgtensor._tensor import gradients, interop, methods, pickling, printing
 from wgtensor.graph.nodes import Hook, Node, Variable, make_leaf
 from wgtensor.kernels import core
 from wgtensor.kernels.core import ArrayLike
-from wgtensor.ops import views
+from wgtensor.ops import views, writes
 from wgtensor.ops.arrays import indexing, manipulation, repetition, searching, sorting
-from wgtensor.ops.formula import in_place
 from wgtensor.ops.math import elementwise, exponentials, logic, rounding, trigonometry
 from wgtensor.ops.neural import softmax
 from wgtensor.ops.products import contractions, matmul
 from wgtensor.ops.reducing import reductions, scans
+from wgtensor.ops.writes import in_place
 from wgtensor.runtime.adapters import Adapter
 from wgtensor.stream import stream
 
@@ -132,23 +131,7 @@ class Tensor(Variable):
             Variable._grad_watcher(self, True)
         self._grad = gradient
 
-    def backward(self, gradient: ArrayLike | None = None, retain_graph: bool = False) -> None:
-        """Adds the gradient of this tensor to the `grad` of each leaf that it depends on.
-
-        >>> x = wg.tensor([1.0, 2.0], requires_grad=True)
-        >>> (x * x).sum().backward()
-        >>> x.grad.tolist()
-        [2.0, 4.0]
-        """
-        node = self._graph_node()
-        if node is None:
-            raise RuntimeError("backward: this tensor does not depend on any that requires a gradient")
-        if gradient is None and self.size != 1:
-            raise ValueError(f"backward: a tensor of shape {self.shape} needs a gradient argument of that shape")
-        seed = core.filled(self.shape, 1, self.dtype) if gradient is None else core.as_tensor(gradient, "backward")
-        if seed.shape != self.shape:
-            raise ValueError(f"backward: the gradient has shape {seed.shape}, but the tensor has {self.shape}")
-        run_backward([(node, seed)], retain_graph)
+    backward = gradients.backward
 
     def register_hook(self, hook: Hook) -> HookHandle:
         """Has backward call `hook(gradient)` for this tensor. What it returns, if not None, flows on instead."""
@@ -211,7 +194,7 @@ class Tensor(Variable):
         if source.shape != self.shape:
             raise ValueError(f"data: a tensor keeps its shape {self.shape}, and cannot take {source.shape}")
         if source._storage is not self._storage or source._layout is not self._layout:
-            views.assign(self.detach(), source.detach(), "data")
+            writes.assign(self.detach(), source.detach(), "data")
 
     @property
     def device(self) -> Adapter:
@@ -394,4 +377,4 @@ class Tensor(Variable):
     __dlpack__ = interop.to_dlpack
     __dlpack_device__ = interop.dlpack_device
 
-    _follow_base = views.follow_base
+    _follow_base = writes.follow_base

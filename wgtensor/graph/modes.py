@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
+T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 grad_mode: ContextVar[bool] = ContextVar("grad_mode", default=True)
@@ -16,7 +17,7 @@ autocast_mode: ContextVar[bool] = ContextVar("autocast_mode", default=False)
 
 
 @contextmanager
-def switched(mode: ContextVar[bool], enabled: bool) -> Iterator[None]:
+def switched(mode: ContextVar[T], enabled: T) -> Iterator[None]:
     # No token: a Ctrl-C could arrive between setting the mode and storing it.
     before = mode.get()
     try:

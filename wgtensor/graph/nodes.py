@@ -10,22 +10,45 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from wgtensor.dtypes import DType, has_gradients
 from wgtensor.graph.modes import grad_mode
+from wgtensor.graph.observing import inspector, interceptors
 from wgtensor.layout import Layout, Shape
 from wgtensor.stream import Storage, View
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
+    from wgtensor.graph.history import History
 
-#: Takes the output's gradient and the saved tensors; returns a gradient, or None, for each input.
-Backward: TypeAlias = Callable[..., Sequence[Any]]
 Hook: TypeAlias = Callable[["Tensor"], "Tensor | None"]
 #: (storage, layout, version) for each saved tensor.
 Saved: TypeAlias = Sequence[tuple[Storage, Layout, int] | None]
 
-_next_order = itertools.count().__next__
+#: A node is always newer than its parents.
+next_order = itertools.count().__next__
 
 
-class Keeper(Protocol):
+class Rule:
+    """How gradients pass back through one call of an op. It holds no tensor: those are saved in the node."""
+
+    __slots__ = ()
+
+    name: str
+    #: `backward` changes its gradient in place, and so gets one that nothing else holds.
+    consumes_gradient = False
+    #: `backward` is made of differentiable ops, in which the saved tensors are constants.
+    composes = False
+
+    def backward(self, gradient: Any, /, *saved: Any) -> Sequence[Any]:
+        """A gradient, or None, for each input, with that input's shape. It may launch kernels directly."""
+        raise NotImplementedError
+
+    def composed_backward(self, history: History, gradient: Any, /, *saved: Any) -> Sequence[Any]:
+        """As `backward`, but in ops that can be differentiated and batched. `history` ties `saved` to the graph."""
+        if self.composes:
+            return self.backward(gradient, *saved)
+        raise NotImplementedError(f"{self.name}: its gradient cannot be differentiated or batched")
+
+
+class Recomputer(Protocol):
     """Stands in for nodes' saved tensors, and makes them again when backward asks."""
 
     def adopt(self, node: Node) -> None: ...
@@ -36,50 +59,47 @@ class Keeper(Protocol):
 
 
 #: Set by `checkpoint`: adopts each new node that saves tensors.
-keeper: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
-#: Set by `detect_anomaly`: describes the op and the user's line that are running.
-locator: ContextVar[Callable[[], Any] | None] = ContextVar("locator", default=None)
+recomputer: ContextVar[Recomputer | None] = ContextVar("recomputer", default=None)
 
 
 class Node:
     """How one tensor's gradient reaches its inputs. It never refers to that tensor, so there is no cycle."""
 
     __slots__ = (
-        "backward",
+        "__weakref__",
         "dtype",
         "hooks",
         "is_lasting",
-        "keeper",
         "leaf",
         "name",
         "order",
         "origin",
         "parents",
+        "recomputer",
+        "rule",
         "saved",
         "shape",
     )
 
-    def __init__(
-        self, name: str, shape: Shape, dtype: DType, parents: Sequence[Node | None], backward: Backward | None
-    ) -> None:
-        self.name = name
+    def __init__(self, rule: Rule | None, shape: Shape, dtype: DType, parents: Sequence[Node | None]) -> None:
+        self.name = "leaf" if rule is None else rule.name
         self.shape = shape
         self.dtype = dtype
         self.parents = parents
         #: None for a leaf, and for a node that a backward pass has freed.
-        self.backward = backward
+        self.rule = rule
         self.saved: Saved = ()
-        self.keeper: Keeper | None = None
+        self.recomputer: Recomputer | None = None
         #: A view of a leaf holds no memory, so backward does not free its node.
         self.is_lasting = False
         self.hooks: dict[object, Hook] | None = None
         self.leaf: weakref.ref[Tensor] | None = None
-        self.order = _next_order()
-        self.origin = None if (locate := locator.get()) is None else locate()
+        self.order = next_order()
+        self.origin = None if not interceptors or (judge := inspector.get()) is None else judge.origin()
 
     def save(self, tensors: Sequence[Tensor | None]) -> None:
         self.saved = [None if x is None else (x._storage, x._layout, x._storage.version) for x in tensors]
-        if (adopter := keeper.get()) is not None:
+        if (adopter := recomputer.get()) is not None:
             adopter.adopt(self)
 
 
@@ -100,6 +120,7 @@ class Variable(View):
     _grad: Tensor | None
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         Variable._concrete = Variable._concrete or cls
 
     @property
@@ -144,25 +165,26 @@ def needs_grad(x: object) -> bool:
     return isinstance(x, Variable) and grad_mode.get() and x._graph_node() is not None
 
 
-def record(
-    name: str, out: Tensor, inputs: Sequence[object], backward: Backward, saved: Sequence[Tensor | None] = ()
-) -> Tensor:
-    """Gives `out` a node if any input needs a gradient, and returns `out`.
+def with_node(x: Tensor, node: Node | None) -> Tensor:
+    """The same memory, as a tensor whose gradient goes to `node`."""
+    twin = wrap(x._storage, x._layout)
+    twin._node = node
+    return twin
 
-    `backward(gradient, *saved)` returns one gradient for each input, with that input's shape. It must not
-    close over tensors: pass them as `saved`, so that a later write to one is noticed.
-    """
+
+def record(rule: Rule, out: Tensor, inputs: Sequence[object], saved: Sequence[Tensor | None] = ()) -> Tensor:
+    """Gives `out` a node if any input needs a gradient, and returns `out`."""
     if not grad_mode.get() or not has_gradients(out.dtype):
         return out
     parents = [x._graph_node() if isinstance(x, Variable) else None for x in inputs]
     if any(parents):
-        node = out._node = Node(name, out._layout.shape, out.dtype, parents, backward)
+        node = out._node = Node(rule, out._layout.shape, out.dtype, parents)
         if saved:
             node.save(saved)
     return out
 
 
 def make_leaf(tensor: Tensor) -> None:
-    node = Node("leaf", tensor.shape, tensor.dtype, (), None)
+    node = Node(None, tensor.shape, tensor.dtype, ())
     node.leaf = weakref.ref(tensor)
     tensor._node, tensor._base, tensor._base_node = node, None, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from wgtensor.graph.nodes import Variable
@@ -33,6 +33,35 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, wanted: Any = Variable
 
 
 def tensors_in(tree: Any, wanted: Any = Variable) -> list[Any]:
+    return [leaf for leaf in leaves_of(tree, wanted) if isinstance(leaf, wanted)]
+
+
+def leaves_of(tree: Any, wanted: Any = Variable) -> list[Any]:
     found: list[Any] = []
-    map_leaves(lambda leaf: found.append(leaf) if isinstance(leaf, wanted) else None, tree, wanted)
+    map_leaves(found.append, tree, wanted)
     return found
+
+
+def with_leaves(tree: Any, leaves: Iterable[Any], wanted: Any = Variable) -> Any:
+    rest = iter(leaves)
+    return map_leaves(lambda _: next(rest), tree, wanted)
+
+
+def matched(tree: Any, other: Any, what: str, wanted: Any = Variable) -> list[Any]:
+    """For each leaf of `tree`, what stands in its place in `other`, where one leaf may stand for a whole branch."""
+    given = _branches(other)
+    if given is None:
+        return [other] * len(leaves_of(tree, wanted))
+    own = _branches(tree)
+    if own is None or own.keys() != given.keys():
+        needed = "no container" if own is None else f"the keys or places {list(own)}"
+        raise ValueError(f"{what} do not have the right structure: found {list(given)} where {needed} should be")
+    return [leaf for key, each in own.items() for leaf in matched(each, given[key], what, wanted)]
+
+
+def _branches(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, tuple | list):
+        return dict(enumerate(tree))
+    if dataclasses.is_dataclass(tree):
+        return {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}
+    return tree if isinstance(tree, dict) else None

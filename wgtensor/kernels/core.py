@@ -74,7 +74,7 @@ def as_tensor(x: ArrayLike, op: str) -> Tensor:
 def as_float(x: ArrayLike, op: str) -> Tensor:
     """`x` as a tensor of a float type: integers and booleans become float32."""
     tensor = as_tensor(x, op)
-    return tensor if dtypes.is_float(tensor.dtype) else converted(tensor, dtypes.float32)
+    return tensor if dtypes.is_float(tensor.dtype) else tensor.astype(dtypes.float32)
 
 
 def _readable(x: Tensor) -> Tensor:
@@ -82,6 +82,8 @@ def _readable(x: Tensor) -> Tensor:
 
 
 def download(x: Tensor) -> np.ndarray:
+    if stream.observer is not None:
+        stream.observer("readback", (x,), ())
     return stream.read(_readable(x)).reshape(x.shape)
 
 

@@ -6,20 +6,18 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.dtypes import DType
-from wgtensor.kernels.core import allocate, compute, converted, overwrite, upload, with_layout
-from wgtensor.layout import Shape
+from wgtensor.kernels.core import allocate, converted, overwrite, upload, with_layout
 from wgtensor.stream import kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-#: In the code given to `draw`: the element's 64 random bits, as a vec2u.
+#: In elementwise code: the element's 64 random bits, as a vec2u.
 BITS = "threefry(vec2u(key_low, key_high), vec2u(u32(index), 0u))"
 
 
@@ -66,11 +64,10 @@ def next_key() -> Tensor:
     return key
 
 
-def draw(label: str, code: str, dtype: DType, shape: Shape, key: Tensor | None = None, **operands: Any) -> Tensor:
-    """As `compute`, for code that contains `BITS`. The same `key` gives the same bits again."""
-    key = next_key() if key is None else key
+def key_words(key: Tensor) -> dict[str, Tensor]:
+    """The operands that `BITS` takes from a key. It also takes `index`, a number for each element."""
     low, high = (with_layout(key, layout.select(key._layout, 0, word)) for word in (0, 1))
-    return compute(label, code, dtype, shape, key_low=low, key_high=high, index=layout.dense(shape), **operands)
+    return {"key_low": low, "key_high": high}
 
 
 def snapshot() -> Tensor:

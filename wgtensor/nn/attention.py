@@ -10,13 +10,14 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.nn import functional as F
 from wgtensor.nn import init
 from wgtensor.nn.layers import Linear
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
 from wgtensor.ops.arrays.creation import zeros
+from wgtensor.ops.raw import evaluate
 from wgtensor.ops.views import permute_dims
 
 _NAME = "MultiheadAttention"
@@ -159,7 +160,7 @@ def _additive(mask: ArrayLike, name: str, shapes: dict[layout.Shape, layout.Shap
     if given.shape not in shapes:
         raise ValueError(f"{_NAME}: {name} must have shape {' or '.join(map(str, shapes))}, not {given.shape}")
     if given.dtype is dtypes.bool_:
-        given = compute("mask", "select(0.0, minus_infinity(), hidden != 0u)", dtypes.float32, hidden=given)
+        given = evaluate("mask", "select(0.0, minus_infinity(), hidden != 0u)", dtypes.float32, hidden=given)
     elif not dtypes.is_float(given.dtype):
         raise TypeError(f"{_NAME}: {name} must be bool or float, not {given.dtype}")
     return given.reshape(shapes[given.shape])
@@ -178,7 +179,7 @@ def _merged_mask(
         masks.append(_additive(padding, "key_padding_mask", {expected: (batch, 1, 1, keys)}))
     if is_causal:
         row, column = layout.strided(plane, (1, 0), 0), layout.strided(plane, (0, 1), 0)
-        masks.append(compute("mask", "select(0.0, minus_infinity(), j > i)", dtypes.float32, i=row, j=column))
+        masks.append(evaluate("mask", "select(0.0, minus_infinity(), j > i)", dtypes.float32, i=row, j=column))
     return functools.reduce(operator.add, masks) if masks else None
 
 

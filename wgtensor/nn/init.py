@@ -12,7 +12,7 @@ from wgtensor import dtypes, layout, random
 from wgtensor._tensor import Tensor
 from wgtensor.graph.modes import no_grad, switched
 from wgtensor.kernels.core import ArrayLike, compute, filled
-from wgtensor.ops.views import assign
+from wgtensor.ops.writes import assign
 
 __all__ = [
     "calculate_gain",

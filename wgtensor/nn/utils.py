@@ -12,7 +12,7 @@ from wgtensor._tensor import Tensor
 from wgtensor.kernels.core import compute, filled
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.tensor_lists import any_not_finite, euclidean_norm, rescale
-from wgtensor.ops.views import assign
+from wgtensor.ops.writes import assign
 
 __all__ = ["all_finite", "clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
 

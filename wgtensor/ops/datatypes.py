@@ -13,6 +13,7 @@ import numpy as np
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
 from wgtensor.graph.nodes import Variable
+from wgtensor.ops.op import public_op
 from wgtensor.runtime.adapters import Adapter
 from wgtensor.stream import stream
 
@@ -63,22 +64,26 @@ def _dtype_of(x: Any, op: str) -> DType:
     return dtypes.canonical(x.dtype if isinstance(x, Variable | np.ndarray | np.generic) else x, op)
 
 
+@public_op
 def shape(x: Any, /) -> layout.Shape:
     """The shape of a tensor, an array or nested lists."""
     return x.shape if isinstance(x, Variable) else np.shape(x)
 
 
+@public_op
 def ndim(x: Any, /) -> int:
     """The number of axes."""
     return len(shape(x))
 
 
+@public_op
 def size(x: Any, /, axis: int | None = None) -> int:
     """The number of elements, in all or along `axis`."""
     sizes = shape(x)
     return math.prod(sizes) if axis is None else sizes[layout.normalize_axis(axis, len(sizes), "size")]
 
 
+@public_op
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The type that an op gives for these tensors, types and Python scalars.
 
@@ -92,16 +97,19 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return functools.reduce(dtypes.promote_with_scalar, scalars, functools.reduce(dtypes.promote, types, dtypes.bool_))
 
 
+@public_op
 def promote_types(type1: Any, type2: Any, /) -> DType:
     """The type that an op gives for operands of these two types."""
     return dtypes.promote(_dtype_of(type1, "promote_types"), _dtype_of(type2, "promote_types"))
 
 
+@public_op
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     """Whether NumPy's `casting` rule allows the conversion. By default, whether it keeps every value."""
     return dtypes.can_cast(_dtype_of(from_, "can_cast"), _dtype_of(to, "can_cast"), casting)
 
 
+@public_op
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is of a kind: a type, a name such as "integral" or "real floating", or a tuple of those."""
     if not isinstance(dtype, np.dtype | type):
@@ -139,6 +147,7 @@ class IntegerInfo:
     dtype: DType
 
 
+@public_op
 def finfo(type: Any, /) -> FloatInfo:
     """The `bits`, `eps`, `max`, `min` and `smallest_normal` of a float type, or of a tensor's."""
     dtype = _dtype_of(type, "finfo")
@@ -151,6 +160,7 @@ def finfo(type: Any, /) -> FloatInfo:
     )
 
 
+@public_op
 def iinfo(type: Any, /) -> IntegerInfo:
     """The `bits`, `max` and `min` of an integer type, or of a tensor's."""
     dtype = _dtype_of(type, "iinfo")

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 import struct
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout, wgsl
 from wgtensor.dtypes import WGSL_TYPES, DType
+from wgtensor.graph.history import History
 from wgtensor.graph.modes import grad_mode
-from wgtensor.graph.nodes import Variable, needs_grad, record
-from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, converted, dense
+from wgtensor.graph.nodes import Node, Rule, Variable, needs_grad
+from wgtensor.graph.observing import interceptors
+from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, dense
 from wgtensor.kernels.reducer import sum_to_shape
-from wgtensor.ops.views import assign, astype, check_writable, copy
+from wgtensor.ops.batching import Level, innermost, on_all_examples
+from wgtensor.ops.op import Op, wide
+from wgtensor.ops.raw import gate
+from wgtensor.ops.terms import Term, as_wgsl, substituted
+from wgtensor.ops.views import astype, unbroadcast
 from wgtensor.stream import Expression, Fault, expression, kernel, stream
 
 if TYPE_CHECKING:
@@ -22,14 +30,51 @@ _NAMES = "abcdef"
 _SCALAR_DTYPES = {bool: dtypes.bool_, int: dtypes.int32, float: dtypes.float32}
 
 
-class Formula:
+class Derivative:
+    """The gradient of one operand, from `g` (the output's gradient), `y` (the output) and the operands.
+
+    `rule` takes those that it needs by name, and only they are saved. It is written in elementwise ops, so it has
+    derivatives itself. A first-order pass runs it as one WGSL expression.
+    """
+
+    def __init__(self, rule: Callable[..., Any], names: Sequence[str] | None = None) -> None:
+        self.rule = rule
+        self.names = tuple(inspect.signature(rule).parameters if names is None else names)
+        self.uses = sorted(set(self.names) - {"g"})
+
+    @cached_property
+    def code(self) -> str:
+        return as_wgsl(self.rule, self.names)
+
+
+def piecewise(code: str) -> Derivative:
+    """A derivative whose WGSL is `g` times something that is constant between its jumps."""
+
+    def rule(g: Any, **others: Any) -> Any:
+        if isinstance(g, Term):
+            return substituted(code, {"g": g, **others})
+        # The zeros keep the result in the graph of the operands, so that a further derivative is 0, not an error.
+        zeros = [ZERO(each) for each in others.values() if needs_grad(each)]
+        return sum(zeros, gate("piecewise_backward", code, g, **others))
+
+    return Derivative(rule, ["g", *sorted(wgsl.names_in(code) & {*_NAMES, "y"})])
+
+
+def unchanged(g: Any) -> Any:
+    return g
+
+
+def flat(g: Any) -> Any:
+    return ZERO(g)
+
+
+class Formula(Op):
     """An elementwise op of the operands `a`, `b`, `c`..., which are promoted to one type and broadcast.
 
     Args:
         floats, ints, uints, bools: The WGSL for each kind of type; `uints` defaults to `ints`. Without code
             of its own a bool computes as int32, and an integer as float32, if `promotes` allows it.
-        gradients: For each operand, the WGSL of its gradient from `g` (the output's gradient), `y` (the
-            output) and the operands. None where there is none. Only the names that appear are saved.
+        gradients: For each operand, the rule of a `Derivative`, or one from `piecewise`. None where there is none.
         predicate: The result is bool.
         conditional: `a` is a bool tensor, which stays one.
     """
@@ -38,7 +83,7 @@ class Formula:
         self,
         name: str,
         floats: str | None,
-        gradients: Sequence[str | None] = (),
+        gradients: Sequence[Callable[..., Any] | Derivative | None] = (),
         *,
         ints: str | None = None,
         uints: str | None = None,
@@ -48,10 +93,11 @@ class Formula:
         conditional: bool = False,
     ) -> None:
         self.name = name
-        self._backward_name = f"{name}_backward"
+        self.backward_name = f"{name}_backward"
         self._code = {"f": floats, "i": ints, "u": uints or ints, "b": bools}
-        self._gradients = gradients
-        self._uses = [sorted(wgsl.names_in(code or "") & {*_NAMES, "y"}) for code in gradients]
+        self.derivatives = [
+            each if each is None or isinstance(each, Derivative) else Derivative(each) for each in gradients
+        ]
         self._predicate = predicate
         self._promotes = promotes
         self._unpromoted = int(conditional)
@@ -68,8 +114,13 @@ class Formula:
                 return self._resolved[given]
         raise TypeError(f"{self.name}: not defined for {given}")
 
-    def __call__(self, *given: ArrayLike) -> Tensor:
+    def __call__(self, *given: ArrayLike) -> Any:
         name = self.name
+        if interceptors:
+            if any(isinstance(each, Term) for each in given):
+                return substituted(self._code["f"] or "", dict(zip(_NAMES, given, strict=False)))
+            if (level := innermost(given)) is not None:
+                return self.batch(level, *given)
         operands, common, shape = gather_operands(name, given)
         dtype, code = self._resolved.get(common) or self._resolve(common, len(given))
         inputs: list[Any] = []
@@ -92,41 +143,79 @@ class Formula:
             tracked = tracked or operand._node is not None or operand._base is not None
         out = allocate(shape, code.dtype)
         stream.step(code, inputs, out, layouts)
-        if tracked and self._gradients and grad_mode.get() and dtypes.has_gradients(dtype):
+        if tracked and self.derivatives and grad_mode.get() and dtypes.has_gradients(dtype):
             self._record(out, operands, dtype)
         return out
 
+    def batch(self, level: Level, /, *given: ArrayLike) -> Tensor:
+        operands, _, shape = gather_operands(self.name, given)
+        return level.hide(self(*[level.aligned(each, len(shape)) for each in operands]))
+
     def _record(self, out: Tensor, operands: list[Any], dtype: DType) -> None:
-        inputs: list[Tensor | None] = [None] * len(operands)
-        targets: dict[int, tuple[layout.Shape, DType]] = {}
+        parents: list[Node | None] = [None] * len(operands)
         saved: dict[str, Tensor] = {}
         scalars: dict[str, float] = {}
         for index, operand in enumerate(operands):
-            if self._gradients[index] and needs_grad(operand):
-                inputs[index], targets[index] = operand, (operand._layout.shape, operand.dtype)
-                for name in self._uses[index]:
-                    used = out if name == "y" else operands[_NAMES.index(name)]
-                    if isinstance(used, Variable):
-                        saved[name] = used  # type: ignore[assignment]
-                    else:
-                        (scalars[name],) = struct.unpack("<f", dtypes.scalar_bits(used, dtype, self.name))
-        if not targets:
-            return
-        names, arity = tuple(saved), len(operands)
+            derivative = self.derivatives[index]
+            if derivative is None or type(operand) in _SCALAR_DTYPES or (node := operand._graph_node()) is None:
+                continue
+            parents[index] = node
+            for name in derivative.uses:
+                used = out if name == "y" else operands[_NAMES.index(name)]
+                if type(used) in _SCALAR_DTYPES:
+                    (scalars[name],) = struct.unpack("<f", dtypes.scalar_bits(used, dtype, self.name))
+                else:
+                    saved[name] = used
+        if any(parents):
+            rule = _Derivatives(self, parents, tuple(saved), scalars)
+            node = out._node = Node(rule, out._layout.shape, out.dtype, parents)
+            if saved:
+                node.save(list(saved.values()))
 
-        def backward(gradient: Tensor, *tensors: Tensor) -> list[Tensor | None]:
-            values: dict[str, Any] = scalars | dict(zip(names, tensors, strict=True))
-            results: list[Tensor | None] = [None] * arity
-            for index, (shape, target) in targets.items():
-                result, code = gradient, self._gradients[index]
-                if code and code != "g":
-                    arguments = {name: values[name] for name in self._uses[index]}
-                    kind = target if shape == gradient.shape else dtypes.float32
-                    result = compute(self._backward_name, code, kind, gradient.shape, g=gradient, **arguments)
-                results[index] = sum_to_shape(result, shape, target)
-            return results
 
-        record(self.name, out, inputs, backward, list(saved.values()))
+class _Derivatives(Rule):
+    """A formula's backward rules, as one call of it needs them."""
+
+    __slots__ = ("_formula", "_parents", "_saved_names", "_scalars", "name")
+
+    def __init__(
+        self, formula: Formula, parents: list[Node | None], saved_names: tuple[str, ...], scalars: dict[str, float]
+    ) -> None:
+        self.name, self._formula, self._parents = formula.name, formula, parents
+        self._saved_names, self._scalars = saved_names, scalars
+
+    def backward(self, gradient: Tensor, /, *saved: Tensor) -> list[Tensor | None]:
+        values: dict[str, Any] = self._scalars | dict(zip(self._saved_names, saved, strict=True))
+        label, shape = self._formula.backward_name, gradient._layout.shape
+        results: list[Tensor | None] = []
+        for parent, derivative in zip(self._parents, self._formula.derivatives, strict=True):
+            if parent is None or derivative is None:
+                results.append(None)
+                continue
+            result = gradient
+            if derivative.rule is not unchanged:
+                arguments = {name: values[name] for name in derivative.uses}
+                kind = parent.dtype if parent.shape == shape else dtypes.float32
+                result = compute(label, derivative.code, kind, shape, g=gradient, **arguments)
+            results.append(sum_to_shape(result, parent.shape, parent.dtype))
+        return results
+
+    def composed_backward(self, history: History, gradient: Tensor, /, *saved: Tensor) -> list[Tensor | None]:
+        values: dict[str, Any] = {"g": wide(gradient), **self._scalars}
+        for name, each in zip(self._saved_names, saved, strict=True):
+            each = history.output(each) if name == "y" else history.input(_NAMES.index(name), each)
+            values[name] = wide(each) if dtypes.is_float(each.dtype) else each
+        results: list[Tensor | None] = [None] * len(self._parents)
+        for index, (parent, derivative) in enumerate(zip(self._parents, self._formula.derivatives, strict=True)):
+            if parent is not None and derivative is not None and history.wants(index):
+                terms = derivative.rule(**{name: values[name] for name in derivative.names})
+                results[index] = unbroadcast(terms, parent.shape)
+        return results
+
+
+ZERO = Formula("zero", "0.0", (flat,))
+#: Hides a value from the shader compiler's algebra.
+OPAQUE = Formula("opaque", "opaque(a)", (unchanged,))
 
 
 def gather_operands(op: str, given: Sequence[ArrayLike]) -> tuple[list[Any], DType, layout.Shape]:
@@ -160,8 +249,12 @@ def gather_operands(op: str, given: Sequence[ArrayLike]) -> tuple[list[Any], DTy
 def promoted(x: Tensor, dtype: DType, op: str) -> Tensor:
     """`x` in the type that promotion chose. A uint32 that does not fit int32 raises by the next readback."""
     if x.dtype is not dtypes.uint32 or dtype is not dtypes.int32:
-        return astype(x, dtype, copy=False) if dtypes.is_float(x.dtype) or x.dtype is dtype else converted(x, dtype)
-    out = allocate(x.shape, dtype)
+        return astype(x, dtype, copy=False)
+    return on_all_examples(lambda each: _checked_int32(each, op), x)
+
+
+def _checked_int32(x: Tensor, op: str) -> Tensor:
+    out = allocate(x.shape, dtypes.int32)
     stream.launch(
         kernel("core/checked_int32.wgsl", "astype", span=256, streams=("x", "out")),
         layout.ceil_div(x.size, 256),
@@ -171,28 +264,3 @@ def promoted(x: Tensor, dtype: DType, op: str) -> Tensor:
         fault=Fault(OverflowError, f"{op}: uint32 mixed with int32 becomes int32, which {{limit}} does not fit"),
     )
     return out
-
-
-def in_place(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, ArrayLike], Tensor]:
-    """The augmented assignment for a binary op, such as `x += y` for `add`."""
-    name = f"in-place {function.__name__}"
-
-    def update(target: Tensor, other: ArrayLike) -> Tensor:
-        # The lock keeps another thread's update from landing between the read and the write.
-        with stream.lock:
-            check_writable(target, name)
-            first = target
-            if needs_grad(target) or needs_grad(other):
-                # The gradient may need the old contents. A copy that nothing saves costs nothing once fused.
-                first = copy(target)
-                if isinstance(other, Variable) and other._storage is target._storage:
-                    other = copy(other)
-            result = function(first, other)
-            if result.shape != target.shape:
-                raise ValueError(f"{name}: the result has shape {result.shape}, but the target has {target.shape}")
-            if result.dtype is not target.dtype and not dtypes.can_cast(result.dtype, target.dtype):
-                raise TypeError(f"{name}: cannot store a {result.dtype} result in a {target.dtype} tensor")
-            assign(target, result, name)
-        return target
-
-    return update

@@ -1,22 +1,22 @@
-"""Views, and writes through them, with the gradients of both."""
+"""Views, copies and changes of type."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
-from wgtensor.graph.backward import PartialGradient
-from wgtensor.graph.modes import grad_mode
-from wgtensor.graph.nodes import Backward, Node, needs_grad, record
+from wgtensor.graph.history import History
+from wgtensor.graph.nodes import record
+from wgtensor.graph.observing import interceptors
+from wgtensor.graph.sums import PartialGradient
 from wgtensor.kernels.core import (
     ArrayLike,
     as_tensor,
     compute,
     converted,
-    dense,
     filled,
     overwrite,
     refuse_negative,
@@ -24,7 +24,9 @@ from wgtensor.kernels.core import (
 )
 from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.layout import Layout, Shape
+from wgtensor.ops.batching import Batched, Level, all_examples, innermost, on_all_examples
 from wgtensor.ops.datatypes import check_device
+from wgtensor.ops.op import Op, Result, public_op
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -41,44 +43,179 @@ _BEYOND_INT32 = {
 }
 
 
-def view(name: str, x: Tensor, through: Layout, backward: Backward) -> Tensor:
-    """`x`'s storage through another layout. Writes through either tensor show in both, and in the graph."""
-    out = record(name, with_layout(x, through), (x,), backward)
-    base = x if x._base is None else x._base
-    if out._node is not None:
-        out._node.is_lasting = base.is_leaf
-    # Under no_grad, a view of a tensor with history is cut off from it, as by `detach`.
-    if out._node is not None or base._node is None:
-        out._base, out._base_node = base, base._node
-    else:
-        out._guard = "untracked"
-    if (guard := _guard(x)) is not None:
-        out._guard = guard
-    return out
+class View(Op):
+    """A tensor's storage through another layout. Writes through either tensor show in both, and in the graph."""
+
+    __slots__ = ("name", "source_shape", "through")
+    composes = True
+    guard: ClassVar[Guard | None] = None
+
+    def __init__(self, name: str, through: Layout) -> None:
+        self.name, self.through = name, through
+
+    def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        if interceptors and (level := innermost((x,))) is not None:
+            return self.batch(level, x)
+        self.source_shape = x._layout.shape
+        out = record(self, with_layout(x, self.through), (x,))
+        base = x if x._base is None else x._base
+        if out._node is not None:
+            out._node.is_lasting = base.is_leaf
+        # Under no_grad, a view of a tensor with history is cut off from it, as by `detach`.
+        if out._node is not None or base._node is None:
+            out._base, out._base_node = base, base._node
+        else:
+            out._guard = "untracked"
+        if (guard := self.guard or guard_of(x)) is not None:
+            out._guard = guard
+        return out
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        shown = level.show(x, len(self.through.shape) if self.guard else 0)
+        through = layout.stacked(self.through, level.size, shown._layout.strides[0])
+        return level.hide(self.changed(through=through, **self.batched_settings(level.size, x.size))(shown))
+
+    def batched_settings(self, count: int, size: int) -> dict[str, Any]:
+        """What else changes when the view is of `count` tensors of `size` elements."""
+        return {}
 
 
-def _guard(x: Tensor) -> Guard | None:
+class _Reshape(View):
+    __slots__ = ()
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (reshape(gradient, self.source_shape),)
+
+
+class _Permute(View):
+    __slots__ = ("order",)
+
+    def __init__(self, x: Tensor, order: Shape) -> None:
+        self.name, self.through, self.order = "permute_dims", layout.permute(x._layout, order), order
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (_Permute(gradient, tuple(sorted(range(len(self.order)), key=self.order.__getitem__)))(gradient),)
+
+    def batched_settings(self, count: int, size: int) -> dict[str, Any]:
+        return {"order": (0, *layout.shifted(self.order))}
+
+
+class _Broadcast(View):
+    __slots__ = ()
+    guard = "read-only"
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (unbroadcast(gradient, self.source_shape),)
+
+
+class Window(View):
+    """A view of some of a tensor's elements. `within` picks the same ones from a dense tensor of that shape."""
+
+    __slots__ = ("within",)
+
+    def __init__(self, name: str, through: Layout, within: Layout) -> None:
+        self.name, self.through, self.within = name, through, within
+
+    def backward(self, gradient: Tensor, /) -> tuple[PartialGradient]:
+        return (placed(gradient, self.within, self.source_shape),)
+
+    def composed_backward(self, history: History, gradient: Tensor, /) -> tuple[Tensor]:
+        whole = layout.dense(self.source_shape)
+        return (Relocate(whole.size, self.within, whole)(gradient),)
+
+    def batched_settings(self, count: int, size: int) -> dict[str, Any]:
+        return {"within": layout.stacked(self.within, count, size)}
+
+
+class Relocate(Op):
+    """Writes a tensor through one layout into `extent` zeros, and reads those through another."""
+
+    __slots__ = ("extent", "read", "written")
+    name, composes = "relocate", True
+
+    def __init__(self, extent: int, written: Layout, read: Layout) -> None:
+        self.extent, self.written, self.read = extent, written, read
+
+    def forward(self, x: Tensor) -> Result:
+        spread = filled((self.extent,), 0, x.dtype)
+        overwrite(with_layout(spread, self.written), x)
+        return with_layout(spread, self.read), ()
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (Relocate(self.extent, self.read, self.written)(gradient),)
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        written, read = (layout.stacked(each, level.size, self.extent) for each in (self.written, self.read))
+        return level.hide(Relocate(level.size * self.extent, written, read)(level.show(x)))
+
+
+class _Unbroadcast(Op):
+    __slots__ = ("dtype", "shape", "source_shape")
+    name, composes = "sum", True
+
+    def __init__(self, shape: Shape, dtype: DType | None) -> None:
+        self.shape, self.dtype = shape, dtype
+
+    def forward(self, x: Tensor) -> Result:
+        self.source_shape = x.shape
+        return sum_to_shape(with_layout(x, x._layout), self.shape, self.dtype).detach(), ()
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (broadcast_to(gradient, self.source_shape),)
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        padded = (level.size, *[1] * (x.ndim - len(self.shape)), *self.shape)
+        return level.hide(reshape(unbroadcast(level.show(x), padded, self.dtype), (level.size, *self.shape)))
+
+
+def unbroadcast(x: Tensor, shape: Shape, dtype: DType | None = None) -> Tensor:
+    """The gradient of a tensor of `shape` whose repeats got the gradient `x`."""
+    if x._layout.shape == shape:
+        return x
+    return reshape(x, shape) if x.size == math.prod(shape) and x.size else _Unbroadcast(shape, dtype)(x)
+
+
+class _Convert(Op):
+    """A dense copy, perhaps of another type or under another shape."""
+
+    __slots__ = ("dtype", "name", "shape", "source_shape")
+    composes = True
+
+    def __init__(self, name: str, dtype: DType, shape: Shape | None = None) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+
+    def forward(self, x: Tensor) -> Result:
+        self.source_shape, out = x._layout.shape, converted(x, self.dtype)
+        return out if self.shape is None else with_layout(out, layout.dense(self.shape)), ()
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (gradient if self.shape is None else reshape(gradient, self.source_shape),)
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        shape = None if self.shape is None else (level.size, *self.shape)
+        return level.hide(_Convert(self.name, self.dtype, shape)(level.show(x)))
+
+
+def guard_of(x: Tensor) -> Guard | None:
     return "read-only" if x._layout.is_broadcast else getattr(x, "_guard", None)
 
 
 def detach(x: Tensor, /) -> Tensor:
     """The same memory, with no history."""
+    if isinstance(x, Batched):
+        return on_all_examples(detach, x)
     out = with_layout(x, x._layout)
-    if _guard(x) == "read-only":
+    if guard_of(x) == "read-only":
         out._guard = "read-only"
     return out
 
 
-def window(name: str, x: Tensor, through: Layout, within: Layout) -> Tensor:
-    """A view of some of `x`'s elements. `within` picks the same ones from a dense tensor of `x`'s shape."""
-    shape, dtype = x.shape, x.dtype
-    return view(name, x, through, lambda gradient: (_placed(gradient, within, shape, dtype),))
+def placed(gradient: Tensor, within: Layout, shape: Shape) -> PartialGradient:
+    """The gradient of a dense tensor of `shape`, of which the elements `within` got `gradient`."""
 
-
-def _placed(gradient: Tensor, within: Layout, shape: Shape, dtype: DType) -> PartialGradient:
     def add_to(total: Tensor | None) -> Tensor:
         if total is None:
-            total = filled(shape, 0, dtype)
+            total = filled(shape, 0, gradient.dtype)
             overwrite(with_layout(total, within), gradient)
         else:
             overwrite(with_layout(total, within), with_layout(total, within) + gradient)
@@ -87,79 +224,7 @@ def _placed(gradient: Tensor, within: Layout, shape: Shape, dtype: DType) -> Par
     return PartialGradient(add_to)
 
 
-def follow_base(x: Tensor) -> None:
-    """Gives a view the node that takes its gradient straight to its base's current node."""
-    base = x._base
-    assert base is not None
-    x._node, x._base_node = None, base._node
-    if base._node is None:
-        return
-    mine, theirs, extent = x._layout, base._layout, x._storage.value.size
-    sizes = tuple(min(size, 1) if stride == 0 else size for size, stride in zip(mine.shape, mine.strides, strict=True))
-    distinct = layout.strided(sizes, mine.strides, mine.offset)
-
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        if theirs.is_broadcast:
-            # Its elements share memory, so a place in memory does not say which of them the view took.
-            raise RuntimeError("backward: take views of a broadcast tensor after it requires a gradient, not before")
-        spread = filled((extent,), 0, gradient.dtype)
-        overwrite(with_layout(spread, distinct), sum_to_shape(gradient, sizes))
-        return (with_layout(spread, theirs),)
-
-    x._node = Node("view", x.shape, x.dtype, (base._node,), backward)
-    x._node.is_lasting = base.is_leaf
-
-
-def check_writable(target: Tensor, op: str) -> None:
-    guard = _guard(target)
-    if guard == "read-only":
-        raise ValueError(f"{op}: a broadcast view is read-only; write to a copy of it")
-    if guard == "untracked" and grad_mode.get():
-        raise RuntimeError(f"{op}: this view was taken under no_grad(), so it can only be changed under no_grad()")
-    base = target if target._base is None else target._base
-    if grad_mode.get() and base._node is not None and base._node.leaf is not None:
-        raise RuntimeError(f"{op}: a leaf that requires a gradient can only be changed in place under no_grad()")
-
-
-def assign(target: Tensor, source: Tensor, op: str = "assignment") -> None:
-    """`target[...] = source`, recorded in the history of `target`'s base."""
-    check_writable(target, op)
-    base = target if target._base is None else target._base
-    if source.ndim > target.ndim and set(source.shape[: source.ndim - target.ndim]) == {1}:
-        source = reshape(source, source.shape[source.ndim - target.ndim :])
-    tracked = dtypes.has_gradients(target.dtype) and (needs_grad(base) or needs_grad(source))
-    parents = (base._node, source._graph_node())
-    overwrite(target, source, op)
-    if not tracked:
-        return
-    written, whole, extent, shape = target._layout, base._layout, base._storage.value.size, source.shape
-    if written is whole:
-        base._node = Node(op, base.shape, base.dtype, parents[1:], lambda each: (sum_to_shape(each, shape),))
-        return
-
-    def backward(gradient: Tensor) -> tuple[Tensor, Tensor]:
-        spread = filled((extent,), 0, gradient.dtype)
-        overwrite(with_layout(spread, whole), gradient)
-        to_source = converted(with_layout(spread, written))
-        overwrite(with_layout(spread, written), filled((), 0, gradient.dtype))
-        return with_layout(spread, whole), sum_to_shape(to_source, shape)
-
-    base._node = Node(op, base.shape, base.dtype, parents, backward)
-
-
-def applied(op: str, function: Callable[[ArrayLike], Tensor], x: ArrayLike, inplace: bool) -> Tensor:
-    """`function(x)`, which PyTorch's `inplace` has written back to `x`."""
-    if not inplace:
-        return function(x)
-    x = as_tensor(x, op)
-    # The gradient may need the old contents.
-    result = function(copy(x))
-    if result.dtype is not x.dtype:
-        raise TypeError(f"{op}: cannot store a {result.dtype} result in a {x.dtype} tensor")
-    assign(x, result, op)
-    return x
-
-
+@public_op
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` converted to `dtype`. With `copy=False`, `x` itself if it has that type.
 
@@ -175,29 +240,28 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
         return x
     wanted, dtype = dtype, dtypes.canonical(dtype, "astype")
     if x.dtype in _BEYOND_INT32 and dtypes.is_narrowed_integer(wanted):
-        beyond = compute("astype", f"-i32({_BEYOND_INT32[x.dtype]})", dtypes.int32, x=x)
+        beyond = compute("astype", f"-i32({_BEYOND_INT32[x.dtype]})", dtypes.int32, x=all_examples(x))
         refuse_negative(beyond, "astype", "astype: a number does not fit in int32, the widest integer", OverflowError)
     if not copy and x.dtype is dtype:
         return x
-    return record("astype", converted(x, dtype), (x,), _unchanged)
+    return _Convert("astype", dtype)(x)
 
 
+@public_op
 def copy(x: ArrayLike, /) -> Tensor:
     """A contiguous copy, through which gradients flow."""
     x = as_tensor(x, "copy")
-    return record("copy", converted(x), (x,), _unchanged)
+    return _Convert("copy", x.dtype)(x)
 
 
+@public_op
 def ascontiguousarray(x: ArrayLike, /) -> Tensor:
     """`x` itself if its elements lie in order, and otherwise a copy."""
     x = as_tensor(x, "ascontiguousarray")
     return x if x._layout.is_contiguous else copy(x)
 
 
-def _unchanged(gradient: Tensor) -> tuple[Tensor]:
-    return (gradient,)
-
-
+@public_op
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements under another shape, in which one size may be -1. A view where that is possible.
 
@@ -211,31 +275,25 @@ def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = 
         new = tuple(x.size // known if size == -1 else size for size in new)
     if math.prod(new) != x.size or min(new, default=0) < 0:
         raise ValueError(f"reshape: cannot reshape {old}, with {x.size} elements, to {new}")
-
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        return (reshape(gradient, old),)
-
     through = None if copy else layout.reshape(x._layout, new)
     if through is not None:
-        return view("reshape", x, through, backward)
+        return _Reshape("reshape", through)(x)
     if copy is False:
         raise ValueError(f"reshape: this view of shape {old} cannot become {new} without a copy")
-    return record("reshape", with_layout(converted(x) if copy else dense(x), layout.dense(new)), (x,), backward)
+    return _Convert("reshape", x.dtype, new)(x)
 
 
+@public_op
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
     """A view with the axes in the given order."""
     x = as_tensor(x, "permute_dims")
     order = layout.normalize_axes(axes, x.ndim, "permute_dims")
     if len(order) != x.ndim:
         raise ValueError(f"permute_dims: axes {order} do not match shape {x.shape}")
-
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        return (permute_dims(gradient, sorted(range(len(order)), key=order.__getitem__)),)
-
-    return view("permute_dims", x, layout.permute(x._layout, order), backward)
+    return _Permute(x, order)(x)
 
 
+@public_op
 def matrix_transpose(x: ArrayLike, /) -> Tensor:
     """A view with the last two axes swapped."""
     x = as_tensor(x, "matrix_transpose")
@@ -244,11 +302,9 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
     return permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
+@public_op
 def broadcast_to(x: ArrayLike, /, shape: int | Sequence[int]) -> Tensor:
     """A read-only view that repeats `x` to fill `shape`."""
     x = as_tensor(x, "broadcast_to")
-    old = x.shape
     through = layout.broadcast(x._layout, layout.as_shape(shape, "broadcast_to"), "broadcast_to")
-    out = view("broadcast_to", x, through, lambda gradient: (sum_to_shape(gradient, old),))
-    out._guard = "read-only"
-    return out
+    return _Broadcast("broadcast_to", through)(x)

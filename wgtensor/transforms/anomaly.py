@@ -1,30 +1,30 @@
 """Finding the op that made a NaN or an infinity.
 
-Ops are judged whole, by what they return or change, since their scratch tensors may hold anything. The first
-instruction of an op finds its Python frame, and a profile hook runs the check as that frame returns.
+Ops are judged whole, by what they return or change, since their scratch tensors may hold anything.
 """
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import math
 import os
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from wgtensor.dtypes import has_gradients, uint32
 from wgtensor.errors import AnomalyError, CaptureError
-from wgtensor.graph.backward import running_node
-from wgtensor.graph.nodes import Variable, locator
-from wgtensor.graph.observing import observing, unobserved
+from wgtensor.graph.nodes import Node, Variable
+from wgtensor.graph.observing import inspector, intercepting, observing, unobserved
 from wgtensor.graph.trees import tensors_in
 from wgtensor.kernels.core import compute, with_layout
 from wgtensor.kernels.reducer import reduce
+from wgtensor.ops.batching import all_examples
 from wgtensor.stream import Storage, stream
 
 if TYPE_CHECKING:
@@ -35,54 +35,30 @@ __all__ = ["detect_anomaly"]
 _FINITE, _INFINITE, _NAN = range(3)
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 # Library code that reads as a user's does, and so is worth naming in a message.
-_MODEL_CODE = ("wgtensor.models", "wgtensor.training")
-# These only pass a call on, to an op or to a user's function whose ops are judged one by one.
-_WRAPPERS = ("wgtensor.transforms.custom", "wgtensor.ops.keywords", "wgtensor.transforms.recompute")
-_PLUMBING_MODULES = ("wgtensor.kernels.core", "wgtensor.ops.formula", "wgtensor.kernels.reducer")
-_PLUMBING_LABELS = ("copy", "astype", "assign")
+_MODEL_CODE = tuple(f"{_PACKAGE}{room}{os.sep}" for room in ("models", "training"))
+_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, "<frozen ")
+
+T = TypeVar("T")
 
 
 class _Call(NamedTuple):
-    """A public op, if its name is known, and the line that called it."""
+    """A public op, if one is running, and the line that called it."""
 
     op: str | None
     place: str
 
 
-def _module(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "")
-
-
-def _op_frame(frame: FrameType) -> FrameType:
-    """The outermost call in `ops` that led to `frame`, or else the code that queued work itself."""
-    while frame.f_back is not None and _module(frame).startswith((__name__, "wgtensor.stream", "wgtensor.graph")):
-        frame = frame.f_back
-    while (
-        (caller := frame.f_back)
-        and _module(caller).startswith(("wgtensor.ops", "wgtensor.kernels"))
-        and _module(caller) not in _WRAPPERS
-    ):
-        frame = caller
-    return frame
-
-
-def _describe(frame: FrameType) -> _Call:
-    name = frame.f_code.co_qualname
-    is_public = name.isidentifier() and not name.startswith("_") and _module(frame) not in _PLUMBING_MODULES
+def _users_line() -> str:
     places: list[str] = []
-    caller: FrameType | None = frame
-    while caller is not None:
-        file, line = caller.f_code.co_filename, caller.f_lineno
-        is_users = not file.startswith(_PACKAGE) and _module(caller) not in ("contextlib", "runpy")
-        if is_users or (not places and _module(caller).startswith(_MODEL_CODE)):
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        is_users = not file.startswith(_NOT_THE_USERS)
+        if is_users or (not places and file.startswith(_MODEL_CODE)):
             source = linecache.getline(file, line).strip()
             places.append(f"{file}:{line}" + (f" ({source})" if source else ""))
-        caller = None if is_users else caller.f_back
-    return _Call(name if is_public else None, ", from ".join(places) or "an unknown line")
-
-
-def _locate() -> _Call:
-    return _describe(_op_frame(sys._getframe()))
+        if is_users:
+            break
+    return ", from ".join(places) or "an unknown line"
 
 
 def _worst(x: Tensor) -> Tensor:
@@ -92,14 +68,12 @@ def _worst(x: Tensor) -> Tensor:
         return reduce(grades, "max", tuple(range(x.ndim)))
 
 
-class _Op:
-    """The instructions of one running op."""
+class _Trial:
+    """The instructions of one running op, or of one node of a backward pass."""
 
-    def __init__(self, frame: FrameType) -> None:
-        self.frame = frame
-        self.call = _describe(frame)
-        self.node = running_node.get()
-        self.labels: list[str] = []
+    def __init__(self, subject: str | Node) -> None:
+        self.call = _Call(subject if isinstance(subject, str) else None, _users_line())
+        self.node = subject if isinstance(subject, Node) else None
         self.worst_scalar = _FINITE
         #: Inputs that are still intact, and the grades of those that the op has written over.
         self.inputs: dict[Storage, list[Tensor]] = {}
@@ -107,8 +81,7 @@ class _Op:
         self.written: set[Storage] = set()
         self.changed: list[Tensor] = []
 
-    def note(self, label: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.labels.append(label)
+    def note(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         for each in inputs:
             if isinstance(each, Variable):
                 if has_gradients(each.dtype) and each._storage not in self.written:
@@ -129,7 +102,11 @@ class _Op:
             self.worst_scalar = max(self.worst_scalar, _NAN if math.isnan(scalar) else _INFINITE)
 
     def judge(self, result: Any) -> None:
-        made = [each for each in tensors_in(result) if has_gradients(each.dtype) and each._storage in self.written]
+        made = [
+            each
+            for each in map(all_examples, tensors_in(result))
+            if has_gradients(each.dtype) and each._storage in self.written
+        ]
         worst = max((_worst(each).item() for each in made + self.changed), default=_FINITE)
         if worst <= self.worst_scalar:
             return
@@ -142,8 +119,7 @@ class _Op:
         fault = "a NaN" if worst == _NAN else "an infinity"
         fault += " from finite inputs" if given == _FINITE else " from inputs with infinities"
         if self.node is None:
-            label = next((each for each in self.labels if each not in _PLUMBING_LABELS), self.labels[0])
-            return f"{self.call.op or label} made {fault}, at {self.call.place}"
+            return f"{self.call.op} made {fault}, at {self.call.place}"
         if self.node.leaf is not None:
             return f"accumulating a gradient of shape {self.node.shape} made {fault}, at {self.call.place}"
         if (origin := self.node.origin) is None:
@@ -153,30 +129,39 @@ class _Op:
 
 class _Detector:
     def __init__(self) -> None:
-        self._op: _Op | None = None
-        self._profiler: Any = None
+        self._trial: _Trial | None = None
+        #: The last launch outside any op, such as an optimiser's. What it changed is judged before the next work.
+        self._stray: _Trial | None = None
+
+    def origin(self) -> _Call:
+        return _Call(None, _users_line()) if self._trial is None else self._trial.call
 
     def observe(self, label: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if self._op is None:
-            self._op, self._profiler = _Op(_op_frame(sys._getframe())), sys.getprofile()
-            sys.setprofile(self._await_return)
-        self._op.note(label, inputs, outputs)
+        if self._trial is None:
+            self.settle()
+            self._stray = _Trial(label)
+        trial = self._trial or self._stray
+        if trial is not None and outputs:
+            trial.note(inputs, outputs)
 
-    def _await_return(self, frame: FrameType, event: str, result: Any) -> None:
-        op = self._op
-        if event == "return" and op is not None and frame is op.frame:
-            self.stop()
-            with unobserved():
-                op.judge(result)
+    def settle(self) -> None:
+        stray, self._stray = self._stray, None
+        if stray is not None and stray.changed:
+            with unobserved(), intercepting(inspector, None):
+                stray.judge(None)
 
-    def stop(self) -> None:
-        if self._op is not None:
-            self._op = None
-            if self._profiler is None or callable(self._profiler):
-                sys.setprofile(self._profiler)
-            else:
-                # cProfile installs a C function, which only it can put back.
-                self._profiler.enable()
+    def run(self, subject: str | Node, work: Callable[[], T]) -> T:
+        if self._trial is not None:
+            return work()
+        self.settle()
+        trial = self._trial = _Trial(subject)
+        try:
+            result = work()
+        finally:
+            self._trial = None
+        with unobserved(), intercepting(inspector, None):
+            trial.judge(result)
+        return result
 
 
 @contextmanager
@@ -197,13 +182,10 @@ def detect_anomaly() -> Iterator[None]:
     with stream.lock:
         if stream.recorder is not None:
             raise CaptureError("capture: detect_anomaly reads tensors back, so put it around the captured function")
-    if locator.get() is not None:
+    if inspector.get() is not None:
         yield
         return
-    detector, token = _Detector(), locator.set(_locate)
-    try:
-        with observing(detector.observe):
-            yield
-    finally:
-        detector.stop()
-        locator.reset(token)
+    detector = _Detector()
+    with intercepting(inspector, detector), observing(detector.observe):
+        yield
+        detector.settle()

@@ -15,11 +15,12 @@ import numpy as np
 
 from wgtensor import layout
 from wgtensor.graph.modes import autocast_mode, grad_mode, switched
-from wgtensor.graph.nodes import Node, Saved, Variable, keeper, wrap
+from wgtensor.graph.nodes import Node, Saved, Variable, recomputer, with_node, wrap
 from wgtensor.graph.observing import observing, unobserved
 from wgtensor.graph.trees import map_leaves
 from wgtensor.kernels import generator
 from wgtensor.kernels.core import converted, overwrite
+from wgtensor.ops.batching import Batched, on_all_examples, only_inside, open_levels
 from wgtensor.stream import Storage
 from wgtensor.stream.values import next_serial
 
@@ -43,7 +44,7 @@ class _Region:
         self._name = getattr(function, "__name__", type(function).__name__)
         args, kwargs = map_leaves(_as_it_is_now, arguments)
         self._call = functools.partial(function, *args, **kwargs)
-        self._autocast = autocast_mode.get()
+        self._autocast, self._levels = autocast_mode.get(), open_levels.get()
         self._random = generator.snapshot()
         self._generator = generator.state()._storage
         self._start = next_serial()
@@ -57,11 +58,11 @@ class _Region:
 
     @contextmanager
     def adopting(self) -> Iterator[None]:
-        token = keeper.set(self)
+        token = recomputer.set(self)
         try:
             yield
         finally:
-            keeper.reset(token)
+            recomputer.reset(token)
 
     def observe(self, label: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         read = self._existing(inputs)
@@ -83,7 +84,7 @@ class _Region:
             self._twins.append(node)
         else:
             self._outlines[node.order] = _outline(node)
-            node.saved, node.keeper = (), self
+            node.saved, node.recomputer = (), self
 
     def check(self) -> None:
         for storage, version in self._versions.items():
@@ -104,7 +105,7 @@ class _Region:
         self._twins = twins
         try:
             with self._rewound(), generator.restored(self._random), self.adopting():
-                with switched(grad_mode, True), switched(autocast_mode, self._autocast):
+                with switched(grad_mode, True), switched(autocast_mode, self._autocast), only_inside(self._levels):
                     self._call()
                 saved = [[self._detached(each) for each in twin.saved] for twin in twins]
         finally:
@@ -138,11 +139,11 @@ def _as_it_is_now(argument: Any) -> Any:
     """The caller may change an array later, and an in-place op in the function may give a tensor a new history."""
     if isinstance(argument, np.ndarray):
         return argument.copy()
+    if isinstance(argument, Batched):
+        return on_all_examples(_as_it_is_now, argument)
     if not isinstance(argument, Variable) or ((node := argument._graph_node()) is not None and node.leaf is not None):
         return argument
-    twin = wrap(argument._storage, argument._layout)
-    twin._node = node
-    return twin
+    return with_node(argument, node)  # type: ignore[arg-type]
 
 
 def _outline(node: Node) -> tuple[Any, ...]:

@@ -7,13 +7,14 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout, wgsl
 from wgtensor.dtypes import WGSL_TYPES, DType
 from wgtensor.errors import CompileError
-from wgtensor.graph.backward import record_several
+from wgtensor.graph.history import Refusal, record_several
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, dense, filled
+from wgtensor.ops.op import intercepted
 from wgtensor.stream import Fault, Kernel, stream
 from wgtensor.stream.codegen import pipeline_for
 from wgtensor.stream.instructions import Signed
@@ -62,6 +63,9 @@ class UserKernel:
         self, /, *args: ArrayLike, shape: Any = None, dtype: Any = None, grid: int | None = None, **kwargs: Any
     ) -> Any:
         """Takes the inputs and then the parameters, by position or by name, and returns the outputs."""
+        return intercepted(self.name, self._run, (args, kwargs, shape, dtype, grid), {})
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], shape: Any, dtype: Any, grid: int | None) -> Any:
         given = self._bind(args, kwargs)
         inputs = [as_tensor(given[each], self.name) for each in self._inputs]
         params: dict[str, Any] = {each: self._scalar(each, given[each]) for each in self._params}
@@ -86,9 +90,8 @@ class UserKernel:
                 fault=self._fault,
             )
         outputs = [compute("astype", "a != 0u", x.dtype, a=x) if x.dtype is dtypes.bool_ else x for x in outputs]
-        record_several(
-            self.name, [x for x in outputs if dtypes.has_gradients(x.dtype)], inputs, self._refuse_backward, ()
-        )
+        refusal = Refusal(self.name, "a kernel has no gradient; call it inside a Function, or detach its inputs")
+        record_several(refusal, [x for x in outputs if dtypes.has_gradients(x.dtype)], inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @cached_property
@@ -175,9 +178,6 @@ class UserKernel:
 
     def _at_line(self, number: int, reason: str) -> str:
         return f"{self.name}, line {number}: {reason}\n    {self._lines[number - 1].strip()}"
-
-    def _refuse_backward(self, gradients: Any) -> NoReturn:
-        raise RuntimeError(f"{self.name}: a kernel has no gradient; call it inside a Function, or detach its inputs")
 
 
 def kernel(

@@ -11,10 +11,13 @@ import numpy as np
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType, Scalar
 from wgtensor.graph.modes import no_grad
-from wgtensor.graph.nodes import Variable, record
+from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, filled, upload
 from wgtensor.ops.arrays.manipulation import stack
+from wgtensor.ops.batching import writable_like
 from wgtensor.ops.datatypes import check_device, result_type
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import gate
 from wgtensor.ops.views import astype, broadcast_to, reshape
 
 if TYPE_CHECKING:
@@ -53,6 +56,7 @@ def _finished(out: Tensor, requires_grad: bool) -> Tensor:
     return out.requires_grad_() if requires_grad else out
 
 
+@public_op
 def tensor(data: ArrayLike, dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A new tensor with a copy of `data` and no history.
 
@@ -66,6 +70,7 @@ def tensor(data: ArrayLike, dtype: Any = None, *, device: Any = None, requires_g
     return _finished(out, requires_grad)
 
 
+@public_op
 def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """`obj` as a tensor: itself if it is one of that type, unless `copy` is true.
 
@@ -75,11 +80,13 @@ def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: b
     return _from_data("asarray", obj, dtype, device, copy)
 
 
+@public_op
 def array(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: bool | None = True) -> Tensor:
     """As `asarray`, but it copies by default."""
     return _from_data("array", obj, dtype, device, copy)
 
 
+@public_op
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor from any array that supports DLPack. The data passes through the host."""
     if not hasattr(x, "__dlpack__"):
@@ -129,9 +136,11 @@ def _constant(op: str, shape: Any, value: ArrayLike, dtype: DType | None, requir
 
 def _like(op: str, x: ArrayLike, value: ArrayLike, dtype: Any, device: Any, requires_grad: bool) -> Tensor:
     x = as_tensor(x, op)
-    return _constant(op, x.shape, value, _chosen(op, dtype, x.dtype, device), requires_grad)
+    out = _constant(op, x.shape, value, _chosen(op, dtype, x.dtype, device), False)
+    return _finished(writable_like(out, x), requires_grad)
 
 
+@public_op
 def full(
     shape: int | Sequence[int],
     fill_value: ArrayLike,
@@ -151,21 +160,25 @@ def full(
     )
 
 
+@public_op
 def zeros(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros, float32 by default."""
     return _constant("zeros", shape, 0, _chosen("zeros", dtype, dtypes.float32, device), requires_grad)
 
 
+@public_op
 def ones(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A tensor of ones, float32 by default."""
     return _constant("ones", shape, 1, _chosen("ones", dtype, dtypes.float32, device), requires_grad)
 
 
+@public_op
 def empty(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A tensor to be filled in. It holds zeros, which cost nothing if all of them are overwritten."""
     return _constant("empty", shape, 0, _chosen("empty", dtype, dtypes.float32, device), requires_grad)
 
 
+@public_op
 def full_like(
     x: ArrayLike, /, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -173,16 +186,19 @@ def full_like(
     return _like("full_like", x, fill_value, dtype, device, requires_grad)
 
 
+@public_op
 def zeros_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and type of `x`."""
     return _like("zeros_like", x, 0, dtype, device, requires_grad)
 
 
+@public_op
 def ones_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and type of `x`."""
     return _like("ones_like", x, 1, dtype, device, requires_grad)
 
 
+@public_op
 def empty_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """As `empty`, with the shape and type of `x`."""
     return _like("empty_like", x, 0, dtype, device, requires_grad)
@@ -220,6 +236,7 @@ def _rounded(value: float, dtype: DType) -> Scalar:
     return value if dtypes.is_float(dtype) else math.floor(value)
 
 
+@public_op
 def arange(
     start: Scalar, /, stop: Scalar | None = None, step: Scalar = 1, dtype: Any = None, *, device: Any = None
 ) -> Tensor:
@@ -253,6 +270,7 @@ def arange(
     return compute("arange", "start + u32(i) * stride", dtype, i=layout.dense(shape), **wrapped)
 
 
+@public_op
 def linspace(
     start: Scalar, stop: Scalar, /, num: int = 50, endpoint: bool = True, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
@@ -276,17 +294,20 @@ def _diagonals(op: str, shape: layout.Shape, k: int) -> dict[str, Any]:
     return {"diagonal": layout.strided(shape, strides, shape[-2]), "k": min(max(k, -shape[-2]), shape[-1]) + shape[-2]}
 
 
+@public_op
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A matrix with ones on the `k`-th diagonal above the main one, and zeros elsewhere."""
     shape = layout.as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
     return compute("eye", "diagonal == k", _chosen("eye", dtype, dtypes.float32, device), **_diagonals("eye", shape, k))
 
 
+@public_op
 def identity(n: int, dtype: Any = None, *, device: Any = None) -> Tensor:
     """The `n` by `n` identity matrix."""
     return eye(n, dtype=dtype, device=device)
 
 
+@public_op
 def tri(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A matrix with ones on and below the `k`-th diagonal, and zeros above it."""
     shape = layout.as_shape((n_rows, n_rows if n_cols is None else n_cols), "tri")
@@ -298,10 +319,10 @@ def _triangle(op: str, x: Tensor, k: int, kept: str) -> Tensor:
         raise ValueError(f"{op}: needs at least 1 dimension, not shape ()")
     if x.ndim == 1:
         x = broadcast_to(x, (x.size, x.size))
-    out = compute(op, f"select(0, a, {kept})", x.dtype, a=x, **_diagonals(op, x.shape, k))
-    return record(op, out, (x,), lambda gradient: (_triangle(op, gradient, k, kept),))
+    return gate(op, f"select(0, g, {kept})", x, **_diagonals(op, x.shape, k))
 
 
+@public_op
 def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
     """`x` with zeros above the `k`-th diagonal of its last two axes.
 
@@ -311,11 +332,13 @@ def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
     return _triangle("tril", as_tensor(x, "tril"), k, "diagonal <= k")
 
 
+@public_op
 def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
     """`x` with zeros below the `k`-th diagonal of its last two axes."""
     return _triangle("triu", as_tensor(x, "triu"), k, "diagonal >= k")
 
 
+@public_op
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> list[Tensor]:
     """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" keeps their order.
 

@@ -11,15 +11,20 @@ from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
 from wgtensor.graph.nodes import Variable, needs_grad
 from wgtensor.graph.trees import tensors_in
-from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, converted, filled, with_layout
+from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, filled
+from wgtensor.kernels.picking import picked_shape
 from wgtensor.layout import Shape
 from wgtensor.ops.arrays import selection
 from wgtensor.ops.arrays.creation import asarray
 from wgtensor.ops.arrays.searching import flatnonzero
-from wgtensor.ops.arrays.selection import checked, fitted, gather, integer_indices, picked_shape, scatter
+from wgtensor.ops.arrays.selection import checked, fitted, gather, integer_indices, scatter
 from wgtensor.ops.arrays.subscripts import Subscript, parse, view_layouts
+from wgtensor.ops.batching import all_examples, levels_of
 from wgtensor.ops.math.logic import where
-from wgtensor.ops.views import assign, astype, check_writable, copy, reshape, window
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import evaluate
+from wgtensor.ops.views import Window, astype, copy, reshape
+from wgtensor.ops.writes import assign, check_writable
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -27,26 +32,28 @@ if TYPE_CHECKING:
 __all__ = ["put_along_axis", "scatter_add", "take", "take_along_axis"]
 
 
+@public_op
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in NumPy. Slices give views; arrays, masks, and an integer for every axis give copies."""
     subscript = parse(key, x._layout.shape)
     through, within = view_layouts(x._layout, subscript.basic)
     if not subscript.arrays:
-        out = window("indexing", x, through, within)
+        out = Window("indexing", through, within)(x)
         # NumPy gives a scalar here, on which `x[0], x[1] = x[1], x[0]` relies.
         return out if through.shape or Ellipsis in subscript.basic else copy(out)
-    table = x if through is x._layout else window("indexing", x, through, within)
+    table = x if through is x._layout else Window("indexing", through, within)(x)
     rows, axes, is_unique = _rows(subscript, table.shape, "indexing")
     return gather("indexing", table, rows, axes, subscript.position, is_unique=is_unique)
 
 
+@public_op
 def setitem(x: Tensor, key: Any, value: ArrayLike) -> None:
     """`x[key] = value`, as in NumPy. Where an index is repeated, the last value wins."""
     op = "assignment"
     subscript = parse(key, x._layout.shape)
     through, within = view_layouts(x._layout, subscript.basic)
     check_writable(x, op)
-    target = x if through is x._layout else window("indexing", x, through, within)
+    target = x if through is x._layout else Window("indexing", through, within)(x)
     values = _stored_as(value, x.dtype, op)
     if not subscript.arrays:
         if not _is_same_view(target, values):
@@ -69,6 +76,9 @@ def _stored_as(value: ArrayLike, dtype: DType, op: str) -> Tensor:
 
 def _is_same_view(target: Tensor, values: Tensor) -> bool:
     """Whether this is the store that ends `x[i] += y`, which has already changed `x` through a view."""
+    if levels_of(target) != levels_of(values):
+        return False
+    target, values = all_examples(target), all_examples(values)
     if values._storage is not target._storage or values._layout is not target._layout:
         return False
     base = target if target._base is None else target._base
@@ -91,7 +101,7 @@ def _fill_masked(target: Tensor, subscript: Subscript, values: Tensor) -> bool:
             split = values.ndim - after
             values = reshape(values, values.shape[:split] + (1,) * (len(axes) - 1) + values.shape[split:])
     # The gradient keeps a copy of the mask, which the caller is then free to change.
-    spread = with_layout(converted(as_tensor(mask, "assignment")), layout.dense(mask.shape + (1,) * after))
+    spread = reshape(mask, mask.shape + (1,) * after, copy=True)
     assign(target, where(spread, astype(values, target.dtype, copy=False), target))
     return True
 
@@ -119,7 +129,7 @@ def _rows(subscript: Subscript, shape: Shape, op: str) -> tuple[Tensor, Shape, b
         else:
             part = checked(part, size, op, f"axis {given_axis}")
         code = "select(outer * size + inner, -1, outer < 0 || inner < 0)"
-        rows = part if rows is None else compute(op, code, dtypes.int32, outer=rows, size=size, inner=part)
+        rows = part if rows is None else evaluate(op, code, dtypes.int32, outer=rows, size=size, inner=part)
     assert rows is not None
     return rows, axes, is_unique or rows.size == 1
 
@@ -133,6 +143,7 @@ def _along(op: str, x: ArrayLike, indices: ArrayLike, axis: int | None) -> tuple
     return x, checked(integer_indices(indices, op), x.shape[axis], op, f"axis {axis}"), axis
 
 
+@public_op
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
     """The slices of `x` at `indices` along `axis`, or the elements of the flattened tensor.
 
@@ -143,6 +154,7 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor
     return gather("take", x, rows, (axis,), axis)
 
 
+@public_op
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:
     """Picks from each line along `axis` by that line's own indices, like `torch.gather`. Other axes broadcast.
 
@@ -154,6 +166,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     return gather(op, x, selection.elements_along(x.shape, indices, axis, op), tuple(range(x.ndim)))
 
 
+@public_op
 def put_along_axis(x: Tensor, indices: ArrayLike, values: ArrayLike, /, axis: int | None) -> None:
     """Writes `values`, in place, to the elements that `take_along_axis` would read. The last write wins."""
     op = "put_along_axis"
@@ -168,6 +181,7 @@ def put_along_axis(x: Tensor, indices: ArrayLike, values: ArrayLike, /, axis: in
     scatter(op, x, rows, _stored_as(values, x.dtype, op), tuple(range(x.ndim)), 0)
 
 
+@public_op
 def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Tensor:
     """A copy of `x` with `updates` added to its slices at `indices` along `axis`, like `np.add.at`.
 
@@ -186,7 +200,7 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int 
         dtypes.kind_of(x.dtype), "biu"
     ):
         raise TypeError(f"{op}: cannot add {updates.dtype} updates to a {x.dtype} tensor")
-    table = converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
+    table = astype(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
     updates = _stored_as(updates, dtypes.float32 if dtypes.is_float(x.dtype) else table.dtype, op)
     if x.ndim == rows.ndim > 1 and updates.shape == rows.shape:
         if any(size != x.shape[each] for each, size in enumerate(rows.shape) if each != axis):

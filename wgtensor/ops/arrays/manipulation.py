@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.nodes import record
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled, overwrite, with_layout
 from wgtensor.layout import Axes, Layout, Shape
+from wgtensor.ops.batching import Level
 from wgtensor.ops.formula import promoted
-from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape, view, window
+from wgtensor.ops.op import Op, Result, public_op
+from wgtensor.ops.views import View, Window, astype, broadcast_to, permute_dims, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -51,7 +52,7 @@ __all__ = [
 
 
 def _picked(name: str, x: Tensor, pick: Callable[[Layout], Layout]) -> Tensor:
-    return window(name, x, pick(x._layout), pick(layout.dense(x.shape)))
+    return Window(name, pick(x._layout), pick(layout.dense(x.shape)))(x)
 
 
 def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
@@ -59,6 +60,7 @@ def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
     return _picked("split", x, lambda source: layout.narrow(source, axis, start, stop))
 
 
+@public_op
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     """A view with an axis of size 1 at each of the given places in the result."""
     x = as_tensor(x, "expand_dims")
@@ -68,6 +70,7 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(x, [1 if place in added else next(sizes) for place in range(ndim)])
 
 
+@public_op
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     """A view without the given axes of size 1, or without all such axes."""
     x = as_tensor(x, "squeeze")
@@ -77,12 +80,14 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     return reshape(x, [size for each, size in enumerate(x.shape) if size != 1 or each not in axes])
 
 
+@public_op
 def ravel(x: ArrayLike, /) -> Tensor:
     """The elements along one axis: a view if `x` is contiguous, and otherwise a copy."""
     x = as_tensor(x, "ravel")
     return reshape(x, x.size, copy=not x._layout.is_contiguous)
 
 
+@public_op
 def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
     """A view with the axes in the given order, or reversed. To exchange two axes, use `swapaxes`."""
     x = as_tensor(x, "transpose")
@@ -92,6 +97,7 @@ def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
     return permute_dims(x, order)
 
 
+@public_op
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
     x = as_tensor(x, "swapaxes")
@@ -101,6 +107,7 @@ def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
     return permute_dims(x, order)
 
 
+@public_op
 def moveaxis(x: ArrayLike, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with the axes `source` at the places `destination`, and the others in their order."""
     x = as_tensor(x, "moveaxis")
@@ -113,23 +120,39 @@ def moveaxis(x: ArrayLike, /, source: int | Sequence[int], destination: int | Se
     return permute_dims(x, order)
 
 
+class _Flip(View):
+    __slots__ = ("axes",)
+
+    def __init__(self, x: Tensor, axes: Shape) -> None:
+        self.name, self.through, self.axes = "flip", layout.flip(x._layout, axes), axes
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (flip(gradient, self.axes),)
+
+    def batched_settings(self, count: int, size: int) -> dict[str, Any]:
+        return {"axes": layout.shifted(self.axes)}
+
+
+@public_op
 def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     """A view with the elements reversed along `axis`, or along every axis."""
     x = as_tensor(x, "flip")
-    axes = layout.normalize_axes(axis, x.ndim, "flip")
-    return view("flip", x, layout.flip(x._layout, axes), lambda gradient: (flip(gradient, axes),))
+    return _Flip(x, layout.normalize_axes(axis, x.ndim, "flip"))(x)
 
 
+@public_op
 def fliplr(x: ArrayLike, /) -> Tensor:
     """A view with the columns reversed."""
     return flip(x, 1)
 
 
+@public_op
 def flipud(x: ArrayLike, /) -> Tensor:
     """A view with the rows reversed."""
     return flip(x, 0)
 
 
+@public_op
 def rot90(x: ArrayLike, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """A view turned `k` quarter turns, from the first of two axes towards the second."""
     x, turns = as_tensor(x, "rot90"), layout.as_integer(k, "rot90", "k") % 4
@@ -140,6 +163,7 @@ def rot90(x: ArrayLike, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
+@public_op
 def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A view of the elements `[i, i + offset]` of two axes, which become one last axis."""
     x = as_tensor(x, "diagonal")
@@ -148,11 +172,13 @@ def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -
     return _picked("diagonal", x, lambda source: layout.diagonal(source, rows, columns, shift))
 
 
+@public_op
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
     """The shape that tensors of these shapes broadcast to."""
     return layout.broadcast_shapes(tuple(layout.as_shape(s, "broadcast_shapes") for s in shapes), "broadcast_shapes")
 
 
+@public_op
 def broadcast_arrays(*arrays: ArrayLike) -> list[Tensor]:
     """Views of the arguments, all broadcast to one shape."""
     tensors = [as_tensor(each, "broadcast_arrays") for each in arrays]
@@ -166,16 +192,19 @@ def _at_least(op: str, arrays: Sequence[ArrayLike], new_axes: Sequence[Shape]) -
     return results[0] if len(results) == 1 else results
 
 
+@public_op
 def atleast_1d(*arrays: ArrayLike) -> Any:
     """The argument, or a tuple of the arguments, with a scalar made a vector."""
     return _at_least("atleast_1d", arrays, [(0,)])
 
 
+@public_op
 def atleast_2d(*arrays: ArrayLike) -> Any:
     """The argument, or a tuple of the arguments, with a scalar or vector made a row."""
     return _at_least("atleast_2d", arrays, [(0, 1), (0,)])
 
 
+@public_op
 def atleast_3d(*arrays: ArrayLike) -> Any:
     """The argument, or a tuple of the arguments, with (N,) made (1, N, 1) and (M, N) made (M, N, 1)."""
     return _at_least("atleast_3d", arrays, [(0, 1, 2), (0, 2), (2,)])
@@ -197,6 +226,7 @@ def _split(op: str, x: ArrayLike, sections: int | Sequence[int], axis: int) -> l
     return [narrow(x, axis, span.start, span.start + len(span)) for span in spans]
 
 
+@public_op
 def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Views of that many equal sections along `axis`, or of the pieces between the given indices.
 
@@ -206,22 +236,26 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     return _split("split", x, indices_or_sections, axis)
 
 
+@public_op
 def array_split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """As `split`, but the sections may differ in size by one."""
     return _split("array_split", x, indices_or_sections, axis)
 
 
+@public_op
 def vsplit(x: ArrayLike, /, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
     """As `split`, along the first axis."""
     return split(x, indices_or_sections, 0)
 
 
+@public_op
 def hsplit(x: ArrayLike, /, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
     """As `split`, along the second axis, or the only one."""
     x = as_tensor(x, "hsplit")
     return split(x, indices_or_sections, int(x.ndim > 1))
 
 
+@public_op
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each index along `axis`, without that axis."""
     x = as_tensor(x, "unstack")
@@ -239,6 +273,28 @@ def _tensors(arrays: Iterable[ArrayLike], op: str) -> list[Tensor]:
     return tensors
 
 
+class _Join(Op):
+    __slots__ = ("axis", "name", "spans")
+    composes = True
+
+    def __init__(self, name: str, axis: int) -> None:
+        self.name, self.axis = name, axis
+
+    def forward(self, *tensors: Tensor) -> Result:
+        axis, shape = self.axis, tensors[0].shape
+        self.spans = list(itertools.pairwise(itertools.accumulate((each.shape[axis] for each in tensors), initial=0)))
+        out = filled((*shape[:axis], self.spans[-1][1], *shape[axis + 1 :]), 0, tensors[0].dtype)
+        for each, span in zip(tensors, self.spans, strict=True):
+            overwrite(with_layout(out, layout.narrow(out._layout, axis, *span)), each, self.name)
+        return out, ()
+
+    def backward(self, gradient: Tensor, /) -> list[Tensor]:
+        return [narrow(gradient, self.axis, *span) for span in self.spans]
+
+    def batch(self, level: Level, /, *tensors: Tensor) -> Tensor:
+        return level.hide(_Join(self.name, self.axis + 1)(*map(level.show, tensors)))
+
+
 def _joined(op: str, tensors: Sequence[Tensor], axis: int, dtype: Any = None) -> Tensor:
     first = tensors[0].shape
     if not first:
@@ -253,17 +309,10 @@ def _joined(op: str, tensors: Sequence[Tensor], axis: int, dtype: Any = None) ->
         tensors = [promoted(each, dtype, op) for each in tensors]
     else:
         tensors = [astype(each, dtype, copy=False) for each in tensors]
-    spans = list(itertools.pairwise(itertools.accumulate((each.shape[axis] for each in tensors), initial=0)))
-    out = filled((*before, spans[-1][1], *after), 0, tensors[0].dtype)
-    for each, span in zip(tensors, spans, strict=True):
-        overwrite(with_layout(out, layout.narrow(out._layout, axis, *span)), each, op)
-
-    def backward(gradient: Tensor) -> list[Tensor]:
-        return [with_layout(gradient, layout.narrow(gradient._layout, axis, *span)) for span in spans]
-
-    return record(op, out, tensors, backward)
+    return _Join(op, axis)(*tensors)
 
 
+@public_op
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
     """Joins tensors along an existing axis. With `axis=None` they are flattened first.
 
@@ -279,11 +328,13 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: Any =
 concatenate = concat
 
 
+@public_op
 def append(x: ArrayLike, /, values: ArrayLike, axis: int | None = None) -> Tensor:
     """A new tensor with `values` after `x`, along `axis` or flattened."""
     return concat([x, values], axis)
 
 
+@public_op
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Tensor:
     """Joins tensors of one shape along a new axis.
 
@@ -298,22 +349,26 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -
     return _joined("stack", [expand_dims(each, axis) for each in tensors], axis, dtype)
 
 
+@public_op
 def vstack(arrays: Sequence[ArrayLike], /) -> Tensor:
     """Joins tensors along the first axis, with vectors as rows."""
     return _joined("vstack", [atleast_2d(each) for each in _tensors(arrays, "vstack")], 0)
 
 
+@public_op
 def hstack(arrays: Sequence[ArrayLike], /) -> Tensor:
     """Joins tensors along the second axis, or vectors end to end."""
     tensors = [atleast_1d(each) for each in _tensors(arrays, "hstack")]
     return _joined("hstack", tensors, 0 if tensors[0].ndim == 1 else 1)
 
 
+@public_op
 def dstack(arrays: Sequence[ArrayLike], /) -> Tensor:
     """Joins tensors along the third axis, after `atleast_3d`."""
     return _joined("dstack", [atleast_3d(each) for each in _tensors(arrays, "dstack")], 2)
 
 
+@public_op
 def column_stack(arrays: Sequence[ArrayLike], /) -> Tensor:
     """Joins tensors along the second axis, with vectors as columns."""
     tensors = [x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in _tensors(arrays, "column_stack")]

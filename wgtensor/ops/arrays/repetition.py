@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.nodes import Variable, record
-from wgtensor.kernels.core import ArrayLike, as_tensor, filled, overwrite, with_layout
+from wgtensor.graph.nodes import Variable
+from wgtensor.kernels.core import ArrayLike, as_tensor, filled, overwrite
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays.manipulation import concat, diagonal, narrow
-from wgtensor.ops.views import assign, broadcast_to, copy, reshape
+from wgtensor.ops.batching import Level, writable_like
+from wgtensor.ops.op import Op, Result, public_op
+from wgtensor.ops.views import broadcast_to, copy, reshape
+from wgtensor.ops.writes import assign
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -38,6 +41,7 @@ def _spread(x: Tensor, axes: Sequence[tuple[int, int]], shape: Sequence[int]) ->
     return reshape(spread, shape, copy=True)
 
 
+@public_op
 def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     """Repeats each element along `axis`, or of the flattened tensor.
 
@@ -66,6 +70,7 @@ def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Tens
     return _gathered(x, axis, np.repeat(np.arange(size, dtype=np.int32), counts.astype(np.intp)))
 
 
+@public_op
 def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
     """Repeats the whole tensor along each axis.
 
@@ -79,6 +84,7 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
     return _spread(x, axes, [count * size for count, size in pairs])
 
 
+@public_op
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Shifts the elements along `axis`, or of the flattened tensor. Those that pass the end wrap around.
 
@@ -106,6 +112,7 @@ def _pairs(values: Any, ndim: int, name: str) -> list[list[Any]]:
         raise ValueError(f"pad: {name} must be one value, one pair, or {ndim} pairs, not {values!r}") from None
 
 
+@public_op
 def pad(x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
     """Extends each axis by (before, after) elements, with the first axis first, as in NumPy.
 
@@ -130,7 +137,7 @@ def pad(x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_val
     if isinstance(constant_values, Variable) and constant_values._graph_node() is not None:
         raise TypeError("pad: no gradient flows to constant_values; use concat")
     if mode == "constant" and np.ndim(constant_values) == 0:
-        return _framed(x, padded, [before for before, _ in widths], np.asarray(constant_values).item())
+        return _Frame(padded.shape, tuple(before for before, _ in widths), np.asarray(constant_values).item())(x)
     out = x
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]
@@ -148,20 +155,29 @@ def pad(x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_val
     return copy(x) if out is x else out
 
 
-def _framed(x: Tensor, padded: layout.Layout, starts: list[int], value: dtypes.Scalar) -> Tensor:
-    shape = x.shape
+class _Frame(Op):
+    """A tensor of `shape` that holds `value`, but for the input, which begins at `starts`."""
 
-    def inside(whole: Tensor) -> Tensor:
-        through = whole._layout
-        for axis, start in enumerate(starts):
-            through = layout.narrow(through, axis, start, start + shape[axis])
-        return with_layout(whole, through)
+    __slots__ = ("inside", "shape", "starts", "value")
+    name, composes = "pad", True
 
-    out = filled(padded.shape, value, x.dtype, "pad")
-    overwrite(inside(out), x)
-    return record("pad", out, (x,), lambda gradient: (inside(gradient),))
+    def __init__(self, shape: layout.Shape, starts: layout.Shape, value: dtypes.Scalar) -> None:
+        self.shape, self.starts, self.value = shape, starts, value
+
+    def forward(self, x: Tensor) -> Result:
+        self.inside = (*(slice(start, start + size) for start, size in zip(self.starts, x.shape, strict=True)), ...)
+        out = filled(self.shape, self.value, x.dtype, "pad")
+        overwrite(out[self.inside], x)
+        return out, ()
+
+    def backward(self, gradient: Tensor, /) -> tuple[Tensor]:
+        return (gradient[self.inside],)
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        return level.hide(_Frame((level.size, *self.shape), (0, *self.starts), self.value)(level.show(x)))
 
 
+@public_op
 def diff(x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Tensor:
     """The differences between neighbours along `axis`, taken `n` times. For booleans, whether they differ.
 
@@ -188,6 +204,7 @@ def _as_end(value: ArrayLike, x: Tensor, axis: int) -> Tensor:
     return end if end.ndim else broadcast_to(end, _resized(x.shape, axis, 1))
 
 
+@public_op
 def diag(x: ArrayLike, /, k: int = 0) -> Tensor:
     """A view of a matrix's `k`-th diagonal, or the matrix that has a vector there and zeros elsewhere."""
     x, k = as_tensor(x, "diag"), layout.as_integer(k, "diag", "k")
@@ -195,6 +212,6 @@ def diag(x: ArrayLike, /, k: int = 0) -> Tensor:
         return diagonal(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, not shape {x.shape}")
-    out = filled((x.size + abs(k),) * 2, 0, x.dtype)
+    out = writable_like(filled((x.size + abs(k),) * 2, 0, x.dtype), x)
     assign(diagonal(out, k), x, "diag")
     return out

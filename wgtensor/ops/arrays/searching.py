@@ -20,10 +20,12 @@ from wgtensor.kernels.core import (
     filled,
     with_layout,
 )
+from wgtensor.kernels.picking import read_rows, write_rows
 from wgtensor.kernels.scanner import scan
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays.manipulation import stack
-from wgtensor.ops.arrays.selection import accumulate, checked, host_or_device, integer_indices, read_rows, write_rows
+from wgtensor.ops.arrays.selection import accumulate, checked, host_or_device, integer_indices
+from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing import reductions
 from wgtensor.stream import kernel, stream
 
@@ -33,13 +35,15 @@ if TYPE_CHECKING:
 __all__ = ["argwhere", "bincount", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
 
 
+@public_op
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are not zero, over `axis` or over everything."""
     x = as_tensor(x, "count_nonzero")
     axes = layout.normalize_axes(axis, x.ndim, "count_nonzero")
-    return reductions.sum(converted(x, dtypes.bool_), axes, keepdims=keepdims)
+    return reductions.sum(x.astype(dtypes.bool_), axes, keepdims=keepdims)
 
 
+@public_op
 def flatnonzero(x: ArrayLike, /) -> Tensor:
     """The indices, in the flattened tensor, of the elements that are not zero."""
     x = as_tensor(x, "flatnonzero")
@@ -53,6 +57,7 @@ def flatnonzero(x: ArrayLike, /) -> Tensor:
     return write_rows(out, places, compute("nonzero", "position", int32, position=flat))
 
 
+@public_op
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
     """For each axis, the indices of the elements that are not zero, in row-major order.
 
@@ -69,6 +74,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
     )
 
 
+@public_op
 def argwhere(x: ArrayLike, /) -> Tensor:
     """The indices of the elements that are not zero, one element to a row."""
     x = as_tensor(x, "argwhere")
@@ -85,6 +91,7 @@ def comparable(x: ArrayLike, op: str) -> Tensor:
     return with_layout(x, x._layout)
 
 
+@public_op
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
     """Where each of `x2` would go in the sorted vector `x1`: before its equals, or with `side="right"` after them.
 
@@ -121,6 +128,7 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     return out
 
 
+@public_op
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up occurs in the vector `x`, or the sum of the `weights` of its occurrences.
 

@@ -1,32 +1,30 @@
-"""Reading, writing and adding to the parts of a tensor that integer indices choose.
-
-The indexed `axes` of a table number its *rows*, in row-major order, and the other axes lie within a row. `rows` is
-a dense int32 tensor of such numbers, in which -1 stands for no row. What it picks has the table's other axes, with
-the axes of `rows` inserted at `position`.
-"""
+"""Checked indices, and the ops that read, write and add to the rows that they pick. See `kernels.picking`."""
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.backward import PartialGradient
-from wgtensor.graph.nodes import Variable, needs_grad, record
-from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, converted, dense, filled, with_layout
-from wgtensor.kernels.reducer import sum_to_shape
-from wgtensor.kernels.sorter import sort_pairs
-from wgtensor.layout import Layout, Shape, ceil_div
-from wgtensor.ops.views import assign, check_writable, reshape
+from wgtensor.graph.history import History
+from wgtensor.graph.nodes import Node, Variable, needs_grad
+from wgtensor.graph.sums import PartialGradient
+from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, dense, filled, with_layout
+from wgtensor.kernels.picking import add_to_rows, last_occurrences, picked_shape, read_rows, write_rows
+from wgtensor.layout import Shape, ceil_div
+from wgtensor.ops.arrays.manipulation import moveaxis
+from wgtensor.ops.batching import Level, on_all_examples
+from wgtensor.ops.op import Op, Result
+from wgtensor.ops.raw import evaluate
+from wgtensor.ops.views import copy, reshape, unbroadcast
+from wgtensor.ops.writes import Write, assign, check_writable
 from wgtensor.stream import Fault, kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
-
-# Rows that one lane sums in turn. Longer runs are summed as a tree, which keeps rounding error small.
-_CHUNK = 32
 
 
 def host_or_device(indices: ArrayLike, op: str) -> Tensor | np.ndarray:
@@ -70,6 +68,10 @@ def checked(indices: Tensor | np.ndarray, size: int, op: str, place: str, wraps:
     if indices.dtype is dtypes.uint32:
         # Only a fault's limit is unsigned, so the kernel reports the two the other way round.
         message = message.format(value="{limit}", limit="{value}")
+    return on_all_examples(lambda each: _checked_on_device(each, size, wraps, message), indices)
+
+
+def _checked_on_device(indices: Tensor, size: int, wraps: bool, message: str) -> Tensor:
     out = allocate(indices.shape, dtypes.int32)
     stream.launch(
         kernel("index/check.wgsl", "check_indices", fuses="indices", span=1024, streams=("indices", "out")),
@@ -87,7 +89,7 @@ def elements_along(table: Shape, indices: Tensor, axis: int, op: str) -> Tensor:
     if indices.ndim != len(table):
         raise ValueError(f"{op}: indices of shape {indices.shape} must have as many dimensions as shape {table}")
     if indices.ndim == 1:
-        return dense(indices)
+        return indices
     strides = layout.dense(table).strides
     starts = layout.strided((*table[:axis], 1, *table[axis + 1 :]), strides, 0)
     try:
@@ -95,114 +97,73 @@ def elements_along(table: Shape, indices: Tensor, axis: int, op: str) -> Tensor:
     except ValueError:
         raise IndexError(f"{op}: indices of shape {indices.shape} do not match {table} outside axis {axis}") from None
     code = "select(start + index * stride, -1, index < 0)"
-    return compute(op, code, dtypes.int32, shape, start=starts, index=indices, stride=strides[axis])
+    return evaluate(op, code, dtypes.int32, shape, start=starts, index=indices, stride=strides[axis])
 
 
-def picked_shape(table: Shape, rows: Shape, axes: Shape, position: int) -> Shape:
-    kept = tuple(size for axis, size in enumerate(table) if axis not in axes)
-    return kept[:position] + rows + kept[position:]
+class _Picks(NamedTuple):
+    """How `rows` picks from a table."""
 
+    axes: Shape
+    position: int
+    #: No row is picked twice.
+    is_unique: bool = False
 
-@lru_cache(maxsize=4096)
-def _split(table: Layout, axes: Shape, wants_vectors: bool) -> tuple[Layout, Layout, bool]:
-    """Where each row starts, where its elements lie from there, and whether both count vectors of four."""
-    kept = [axis for axis in range(len(table.shape)) if axis not in axes]
-    shape, strides, offset = list(table.shape), list(table.strides), table.offset
-    is_vector = (
-        wants_vectors
-        and bool(kept)
-        and strides[kept[-1]] == 1
-        and all(each % 4 == 0 for each in (shape[kept[-1]], offset, *strides[: kept[-1]], *strides[kept[-1] + 1 :]))
-    )
-    if is_vector:
-        strides, offset = [stride // 4 for stride in strides], offset // 4
-        shape[kept[-1]], strides[kept[-1]] = shape[kept[-1]] // 4, 1
-    row = layout.strided(tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes), 0)
-    within = layout.strided(tuple(shape[axis] for axis in kept), tuple(strides[axis] for axis in kept), offset)
-    return row, within, is_vector
-
-
-@lru_cache(maxsize=4096)
-def _move_params(
-    table: Layout, rows: Shape, axes: Shape, position: int, wants_vectors: bool
-) -> tuple[dict[str, int | Layout], int, tuple[str, ...]]:
-    after = len(table.shape) - len(axes) - position
-    row, within, is_vector = _split(table, axes, wants_vectors and after > 0)
-    shape = picked_shape(within.shape, rows, (), position)
-    choice = layout.strided(shape, (0,) * position + layout.dense(rows).strides + (0,) * after, 0)
-    within = layout.strided(shape, picked_shape(within.strides, (0,) * len(rows), (), position), within.offset)
-    params: dict[str, int | Layout] = {"count": choice.size, "choice": choice, "row": row, "within": within}
-    return params, ceil_div(choice.size, 256), ("table", "picked") if is_vector else ()
-
-
-def read_rows(table: Tensor, rows: Tensor, axes: Shape = (0,), position: int = 0, label: str = "gather") -> Tensor:
-    """What `rows` picks, with no gradient."""
-    out = allocate(picked_shape(table.shape, rows.shape, axes, position), table.dtype)
-    wants_vectors = out.size >= stream.caps.vector_threshold
-    params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
-    stage = kernel("index/move.wgsl", label, vec4=vec4, fuses="picked", gathers=True)
-    stream.launch(stage, groups, reads={"table": table, "rows": rows}, writes={"picked": out}, params=params)
-    return out
-
-
-def write_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,), position: int = 0) -> Tensor:
-    """Overwrites what `rows` picks, in place and with no gradient. A repeated row must get the same values."""
-    shape = picked_shape(table.shape, rows.shape, axes, position)
-    values = with_layout(values, layout.broadcast(values._layout, shape, "assignment"))
-    values = dense(values) if values.dtype is table.dtype else converted(values, table.dtype)
-    wants_vectors = values.size >= stream.caps.vector_threshold
-    params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
-    stage = kernel("index/move.wgsl", "scatter", vec4=vec4, fuses="picked", gathers=False)
-    stream.launch(stage, groups, reads={"picked": values, "rows": rows}, updates={"table": table}, params=params)
-    return table
-
-
-def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,), position: int = 0) -> Tensor:
-    """Adds `values` to what `rows` picks, in place and with no gradient, in an order that only `rows` decides."""
-    if values.size == 0 or table.size == 0:
-        return table
-    row, within, is_vector = _split(table._layout, axes, values.size >= stream.caps.vector_threshold)
-    leading = range(position, position + rows.ndim)
-    order = (*leading, *(axis for axis in range(values.ndim) if axis not in leading))
-    values = dense(with_layout(values, layout.permute(values._layout, order)))
-    count, width, bits = rows.size, values.size // rows.size, (row.size - 1).bit_length()
-    keys, flat = with_layout(rows, layout.dense((count,))), layout.dense((values.size,))
-    # Single numbers travel with their keys. Wider rows stay where they are, and are fetched in sorted order.
-    keys, payload = sort_pairs(keys, with_layout(values, flat) if width == 1 else None, bits)
-    reads = {"keys": keys, "values": payload} if width == 1 else {"keys": keys, "values": values, "order": payload}
-    params: dict[str, int | Layout] = {"width": within.size, "row_count": row.size, "row": row, "within": within}
-    params["highest_key"] = (1 << layout.round_up(max(bits, 1), 8)) - 1
-    while True:
-        carried_count, writes = 2 * ceil_div(count, _CHUNK), {}
-        if count > _CHUNK:
-            writes["carried_keys"] = allocate((carried_count,), dtypes.int32)
-            writes["carried"] = allocate(
-                (carried_count, width), dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype
-            )
-        stage = kernel(
-            "index/add_runs.wgsl",
-            "scatter_add",
-            vec4=("table", "values", "carried") if is_vector else (),
-            chunk=_CHUNK,
-            is_indirect="order" in reads,
-            carries=bool(writes),
+    def batched(self, level: Level, table: Shape, rows: Tensor) -> tuple[_Picks, Tensor]:
+        """The same for every example's table at once. The examples lie at `position` in what is picked."""
+        starts = layout.strided((level.size, *[1] * rows.ndim), (self.row_count(table), *[0] * rows.ndim), 0)
+        code, shown = "select(start + row, -1, row < 0)", level.show(rows)
+        return self._replace(axes=(0, *layout.shifted(self.axes))), evaluate(
+            "rows", code, dtypes.int32, start=starts, row=shown
         )
-        groups = ceil_div(count * within.size, 256)
-        stream.launch(
-            stage, groups, reads=reads, writes=writes, updates={"table": table}, params=params | {"count": count}
-        )
-        if not writes:
-            return table
-        reads, count = {"keys": writes["carried_keys"], "values": writes["carried"]}, carried_count
+
+    def shown(self, level: Level, values: Tensor, table: Shape, rows: Shape) -> Tensor:
+        """Every example's `values`, arranged as what `batched` picks."""
+        return moveaxis(level.show(values, len(picked_shape(table, rows, self.axes, self.position))), 0, self.position)
+
+    def row_count(self, table: Shape) -> int:
+        return math.prod(table[axis] for axis in self.axes)
 
 
-def _last_occurrences(rows: Tensor, row_count: int) -> Tensor:
-    """`rows`, with -1 in place of each row that appears again later."""
-    flat = with_layout(rows, layout.dense((rows.size,)))
-    keys, order = sort_pairs(flat, bits=row_count.bit_length())
-    code = "select(-1, place, key == next)"
-    repeated = compute("repeats", code, dtypes.int32, place=order[:-1], key=keys[:-1], next=keys[1:])
-    return with_layout(write_rows(converted(flat), repeated, filled((), -1, dtypes.int32)), rows._layout)
+class _Gather(Op):
+    __slots__ = ("name", "picks", "shape")
+
+    def __init__(self, name: str, picks: _Picks) -> None:
+        self.name, self.picks = name, picks
+
+    def forward(self, table: Tensor, rows: Tensor, learning_rows: Tensor | None) -> Result:
+        self.shape, rows = table.shape, dense(rows)
+        out = read_rows(table, rows, self.picks.axes, self.picks.position, self.name)
+        return out, (rows if learning_rows is None else dense(learning_rows),)
+
+    def backward(self, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
+        shape, (axes, position, is_unique) = self.shape, self.picks
+
+        def add_to(total: Tensor | None) -> Tensor:
+            is_first, total = total is None, filled(shape, 0, gradient.dtype) if total is None else total
+            if not is_unique:
+                return add_to_rows(total, rows, gradient, axes, position)
+            values = gradient if is_first else read_rows(total, rows, axes, position) + gradient
+            return write_rows(total, rows, values, axes, position)
+
+        return PartialGradient(add_to), None, None
+
+    def composed_backward(self, history: History, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
+        return _Accumulate(self.name, self.picks)(filled(self.shape, 0, gradient.dtype), rows, gradient), None, None
+
+    def batch(self, level: Level, /, table: Tensor, rows: Tensor, learning_rows: Tensor | None) -> Tensor:
+        axes, position, _ = self.picks
+        if not level.holds(table):
+            picks, rows = _Picks(axes, position), level.show(rows)
+            learning_rows = None if learning_rows is None else level.show(learning_rows)
+        elif not level.holds(rows):
+            picks = self.picks._replace(axes=layout.shifted(axes), position=position + 1)
+            table, position = level.show(table), 0
+        else:
+            if learning_rows is not None:
+                _, learning_rows = self.picks.batched(level, table.shape, learning_rows)
+            picks, rows = self.picks.batched(level, table.shape, rows)
+            table = level.show(table)
+        return level.hide(_Gather(self.name, picks)(table, rows, learning_rows), position)
 
 
 def gather(
@@ -216,20 +177,7 @@ def gather(
     learning_rows: Tensor | None = None,
 ) -> Tensor:
     """What `rows` picks. The gradient goes to `learning_rows`, if that leaves some of them out."""
-    shape, dtype = table.shape, table.dtype
-
-    def backward(gradient: Tensor, rows: Tensor) -> tuple[PartialGradient]:
-        def add_to(total: Tensor | None) -> Tensor:
-            if not is_unique:
-                return add_to_rows(filled(shape, 0, dtype) if total is None else total, rows, gradient, axes, position)
-            if total is None:
-                return write_rows(filled(shape, 0, dtype), rows, gradient, axes, position)
-            return write_rows(total, rows, read_rows(total, rows, axes, position) + gradient, axes, position)
-
-        return (PartialGradient(add_to),)
-
-    out = read_rows(table, rows, axes, position, op)
-    return record(op, out, (table,), backward, (rows if learning_rows is None else learning_rows,))
+    return _Gather(op, _Picks(axes, position, is_unique))(table, rows, learning_rows)
 
 
 def fitted(values: Tensor, shape: Shape, op: str) -> Tensor:
@@ -241,42 +189,85 @@ def fitted(values: Tensor, shape: Shape, op: str) -> Tensor:
     return values
 
 
+class _Scatter(Write):
+    __slots__ = ("_values_shape", "name", "picks")
+    consumes_gradient = True
+
+    def __init__(self, name: str, picks: _Picks) -> None:
+        self.name, self.picks = name, picks
+
+    def forward(self, table: Tensor, rows: Tensor, values: Tensor) -> Any:
+        (axes, position, is_unique), rows = self.picks, dense(rows)
+        is_tracked = dtypes.has_gradients(table.dtype) and (needs_grad(table) or needs_grad(values))
+        spread = layout.broadcast(values._layout, picked_shape(table.shape, rows.shape, axes, position), self.name)
+        varies = any(spread.strides[position : position + rows.ndim])
+        if not is_unique and rows.size > 1 and table.size and (varies or is_tracked):
+            rows = last_occurrences(rows, self.picks.row_count(table.shape))
+        if not is_tracked:
+            write_rows(table, rows, values, axes, position)
+            return
+        # Only a tensor that is no view can take the new history itself.
+        target = table if table._base is None else copy(table)
+        self._values_shape, parents = values.shape, (target._graph_node(), None, values._graph_node())
+        write_rows(target, rows, values, axes, position)
+        target._node = Node(self, target.shape, target.dtype, parents)
+        target._node.save((rows,))
+        if target is not table:
+            assign(table, target, self.name)
+
+    def backward(self, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
+        to_values = unbroadcast(_Gather(self.name, self.picks)(gradient, rows, None), self._values_shape)
+        _Scatter(self.name, self.picks._replace(is_unique=True))(gradient, rows, filled((), 0, gradient.dtype))
+        return gradient, None, to_values
+
+    def composed_backward(self, history: History, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
+        return self.backward(copy(gradient), rows)
+
+    def batch(self, level: Level, /, table: Tensor, rows: Tensor, values: Tensor) -> None:
+        picks, all_rows = self.picks.batched(level, table.shape, rows)
+        _Scatter(self.name, picks)(
+            level.show(table), all_rows, self.picks.shown(level, values, table.shape, rows.shape)
+        )
+
+
 def scatter(
     op: str, table: Tensor, rows: Tensor, values: Tensor, axes: Shape, position: int, *, is_unique: bool = False
 ) -> None:
     """Assigns `values` to what `rows` picks, with gradients. The last write to a repeated row wins."""
     check_writable(table, op)
-    shape = picked_shape(table.shape, rows.shape, axes, position)
-    values = fitted(values, shape, op)
-    is_tracked = dtypes.has_gradients(table.dtype) and (needs_grad(table) or needs_grad(values))
-    varies = any(layout.broadcast(values._layout, shape, op).strides[position : position + rows.ndim])
-    if not is_unique and rows.size > 1 and table.size and (varies or is_tracked):
-        rows = _last_occurrences(rows, _split(table._layout, axes, False)[0].size)
-    if not is_tracked:
-        write_rows(table, rows, values, axes, position)
-        return
-    values_shape = values.shape
+    values = fitted(values, picked_shape(table.shape, rows.shape, axes, position), op)
+    _Scatter(op, _Picks(axes, position, is_unique))(table, rows, values)
 
-    def backward(gradient: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        to_table = write_rows(converted(gradient), rows, filled((), 0, gradient.dtype), axes, position)
-        return to_table, sum_to_shape(read_rows(gradient, rows, axes, position), values_shape)
 
-    changed = write_rows(converted(table), rows, values, axes, position)
-    assign(table, record(op, changed, (table, values), backward, (rows,)), op)
+class _Accumulate(Op):
+    __slots__ = ("_values_dtype", "_values_shape", "name", "picks")
+    composes = True
+
+    def __init__(self, name: str, picks: _Picks) -> None:
+        self.name, self.picks = name, picks
+
+    def forward(self, table: Tensor, rows: Tensor, values: Tensor) -> Result:
+        (axes, position, _), rows = self.picks, dense(rows)
+        self._values_shape, self._values_dtype = values.shape, values.dtype
+        shape = picked_shape(table.shape, rows.shape, axes, position)
+        terms = with_layout(values, layout.broadcast(values._layout, shape, self.name))
+        if dtypes.kind_of(terms.dtype) != dtypes.kind_of(table.dtype):
+            terms = converted(terms, dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype)
+        return add_to_rows(converted(table), rows, terms, axes, position), (rows,)
+
+    def backward(self, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
+        if not dtypes.has_gradients(self._values_dtype):
+            return gradient, None, None
+        picked = _Gather(self.name, self.picks)(gradient, rows, None)
+        return gradient, None, unbroadcast(picked, self._values_shape, self._values_dtype)
+
+    def batch(self, level: Level, /, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+        layout.broadcast(values._layout, picked_shape(table.shape, rows.shape, *self.picks[:2]), self.name)
+        picks, all_rows = self.picks.batched(level, table.shape, rows)
+        values = self.picks.shown(level, values, table.shape, rows.shape)
+        return level.hide(_Accumulate(self.name, picks)(level.show(table), all_rows, values))
 
 
 def accumulate(op: str, table: Tensor, rows: Tensor, values: Tensor, axis: int) -> Tensor:
     """A copy of `table` with `values` added to what `rows` picks along `axis`, with gradients."""
-    values_shape, values_dtype = values.shape, values.dtype
-    terms = with_layout(
-        values, layout.broadcast(values._layout, picked_shape(table.shape, rows.shape, (axis,), axis), op)
-    )
-    if dtypes.kind_of(terms.dtype) != dtypes.kind_of(table.dtype):
-        terms = converted(terms, dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype)
-
-    def backward(gradient: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        if not dtypes.is_float(values_dtype):
-            return gradient, None
-        return gradient, sum_to_shape(read_rows(gradient, rows, (axis,), axis), values_shape, values_dtype)
-
-    return record(op, add_to_rows(converted(table), rows, terms, (axis,), axis), (table, values), backward, (rows,))
+    return _Accumulate(op, _Picks((axis,), axis))(table, rows, values)

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import int32
 from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, converted, filled, with_layout
+from wgtensor.kernels.picking import read_rows, write_rows
 from wgtensor.kernels.scanner import scan
 from wgtensor.kernels.sorter import sort_keys, sort_pairs
 from wgtensor.ops.arrays.manipulation import concat, moveaxis, ravel
 from wgtensor.ops.arrays.searching import comparable, flatnonzero, searchsorted
-from wgtensor.ops.arrays.selection import gather, read_rows, write_rows
+from wgtensor.ops.arrays.selection import gather
 from wgtensor.ops.arrays.sorting import sort
 from wgtensor.ops.math.logic import isnan, not_equal
+from wgtensor.ops.op import public_op
 from wgtensor.ops.views import reshape
 
 if TYPE_CHECKING:
@@ -71,6 +73,7 @@ def _unique(op: str, x: ArrayLike, axis: int | None = None, equal_nan: bool = Fa
     return UniqueAll(gather(op, x, indices, (axis,), axis, is_unique=True), converted(indices), inverse, counts)
 
 
+@public_op
 def unique_all(x: ArrayLike, /) -> UniqueAll:
     """The unique `values`, the `indices` where they first occur, `inverse_indices` that rebuild `x`, and `counts`.
 
@@ -79,23 +82,27 @@ def unique_all(x: ArrayLike, /) -> UniqueAll:
     return _unique("unique_all", x)
 
 
+@public_op
 def unique_counts(x: ArrayLike, /) -> UniqueCounts:
     """The unique `values`, and their `counts`. Each NaN is a value of its own."""
     found = _unique("unique_counts", x)
     return UniqueCounts(found.values, found.counts)
 
 
+@public_op
 def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
     """The unique `values`, and the `inverse_indices` that rebuild `x` from them. Each NaN is a value of its own."""
     found = _unique("unique_inverse", x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
+@public_op
 def unique_values(x: ArrayLike, /) -> Tensor:
     """The unique elements. Each NaN is a value of its own."""
     return _unique("unique_values", x).values
 
 
+@public_op
 def unique(
     x: ArrayLike,
     /,
@@ -118,6 +125,7 @@ def unique(
     return results if len(results) > 1 else results[0]
 
 
+@public_op
 def isin(x1: ArrayLike, x2: ArrayLike, /, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """Whether each element of `x1` equals any element of `x2`, or with `invert` none. It needs no readback.
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import dtypes, layout
-from wgtensor.kernels.core import ArrayLike, as_tensor, dense, with_layout
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.kernels.sorter import sort_keys, sort_pairs
 from wgtensor.ops.arrays.manipulation import narrow, swapaxes
 from wgtensor.ops.arrays.selection import elements_along, gather
-from wgtensor.ops.views import assign, reshape
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op
+from wgtensor.ops.views import reshape
+from wgtensor.ops.writes import assign
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -27,16 +30,29 @@ def _with_axis(op: str, x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     return (reshape(x, x.size), 0) if axis is None else (x, layout.normalize_axis(axis, x.ndim, op))
 
 
-def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
-    """A view of the sorting indices, which may be transposed."""
-    keys = sort_keys(swapaxes(with_layout(x, x._layout), axis, -1), bool(descending))
-    return swapaxes(sort_pairs(keys, bits=1 if x.dtype is dtypes.bool_ else 32)[1], axis, -1)
+class _Order(Op):
+    """The indices that sort a tensor along an axis. They may be laid out transposed."""
+
+    __slots__ = ("axis", "descending")
+    name = "argsort"
+
+    def __init__(self, axis: int, descending: bool) -> None:
+        self.axis, self.descending = axis, bool(descending)
+
+    def forward(self, x: Tensor) -> Result:
+        keys = sort_keys(swapaxes(x.detach(), self.axis, -1), self.descending)
+        order = sort_pairs(keys, bits=1 if x.dtype is dtypes.bool_ else 32)[1]
+        return swapaxes(order, self.axis, -1).detach(), ()
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        return level.hide(_Order(self.axis + 1, self.descending)(level.show(x)))
 
 
 def _in_order(op: str, x: Tensor, order: Tensor, axis: int) -> Tensor:
     return gather(op, x, elements_along(x.shape, order, axis, op), tuple(range(x.ndim)), is_unique=True)
 
 
+@public_op
 def argsort(
     x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -47,10 +63,10 @@ def argsort(
     """
     x = as_tensor(x, "argsort")
     x, axis = _with_axis("argsort", x if x.ndim else reshape(x, 1), axis)
-    order = dense(_order(x, axis, descending))
-    return with_layout(order, order._layout)
+    return _Order(axis, descending)(x).contiguous()
 
 
+@public_op
 def sort(
     x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -60,7 +76,7 @@ def sort(
     [-1.0, 3.0, nan]
     """
     x, axis = _with_axis("sort", x, axis)
-    return _in_order("sort", x, _order(x, axis, descending), axis)
+    return _in_order("sort", x, _Order(axis, descending)(x), axis)
 
 
 def sort_in_place(
@@ -70,6 +86,7 @@ def sort_in_place(
     assign(x, sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")
 
 
+@public_op
 def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
     """The `k` largest, or smallest, elements along `axis`, as `(values, indices)`.
 
@@ -84,5 +101,5 @@ def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: 
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: k is {k}, but axis {axis} has size {x.shape[axis]}")
     # A copy, so that the indices do not keep the whole order in memory.
-    order = narrow(_order(x, axis, largest), axis, 0, k).copy()
+    order = narrow(_Order(axis, largest)(x), axis, 0, k).copy()
     return TopK(_in_order("topk", x, order, axis), order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from wgtensor import dtypes
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled, refuse_negative
-from wgtensor.ops.formula import Formula, gather_operands
+from wgtensor.ops.batching import all_examples
+from wgtensor.ops.formula import Formula, flat, gather_operands, piecewise, unchanged
+from wgtensor.ops.op import public_op
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -52,84 +54,118 @@ __all__ = [
     "true_divide",
 ]
 
-_ADD = Formula("add", "a + b", ("g", "g"), ints="a + b", bools="a | b")
+
+def _quotient_by_divisor(g: Any, a: Any, b: Any) -> Any:
+    return -g * QUOTIENT(QUOTIENT(a, b), b)
+
+
+def _base_slope_by_exponent(g: Any, a: Any, b: Any) -> Any:
+    lower = _POW(a, b - 1.0)
+    return g * (lower + b * _EXPONENT_SLOPE(a, lower))
+
+
+# Parts of derivatives, with the derivatives of their own.
+QUOTIENT = Formula("divide", "quotient(a, b)", (lambda g, b: QUOTIENT(g, b), _quotient_by_divisor))
+SHARE = Formula("divide", "share_of(a, b)", (lambda g, b: SHARE(g, b), lambda g, b, y: -g * SHARE(y, b)))
+#: `c` where `a` is above `b`, and `d` elsewhere.
+IF_ABOVE = Formula(
+    "where", "select(d, c, a > b)", (None, None, piecewise("select(0.0, g, a > b)"), piecewise("select(g, 0.0, a > b)"))
+)
+# The slope of 0 ** 0 is constant, and must not become zero times infinity.
+_LOWERED = Formula("pow", "select(b - 1.0, 0.0, is_zero(a) && is_zero(b))", (None, unchanged))
+_BASE_SLOPE = Formula(
+    "pow", "pow_base_slope(a, b)", (lambda g, a, b: g * b * _BASE_SLOPE(a, _LOWERED(a, b)), _base_slope_by_exponent)
+)
+_EXPONENT_SLOPE = Formula(
+    "pow", "pow_exponent_slope(a, b)", (lambda g, a, b: g * SHARE(b, a), lambda g, a: _EXPONENT_SLOPE(a, g))
+)
+
+_ADD = Formula("add", "a + b", (unchanged, unchanged), ints="a + b", bools="a | b")
 # Without `opaque`, x - x is folded to 0 even where x is NaN.
-_SUBTRACT = Formula("subtract", "a - opaque(b)", ("g", "-g"), ints="a - b", promotes=False)
-_MULTIPLY = Formula("multiply", "a * b", ("g * b", "g * a"), ints="a * b", bools="a & b")
-_DIVIDE = Formula("divide", "float_divide(a, b)", ("quotient(g, b)", "-g * quotient(quotient(a, b), b)"))
-_RECIPROCAL = Formula("reciprocal", "float_divide(1.0, a)", ("-g * y * y",))
+_SUBTRACT = Formula("subtract", "a - opaque(b)", (unchanged, lambda g: -g), ints="a - b", promotes=False)
+_MULTIPLY = Formula("multiply", "a * b", (lambda g, b: g * b, lambda g, a: g * a), ints="a * b", bools="a & b")
+_DIVIDE = Formula("divide", "float_divide(a, b)", QUOTIENT.derivatives)
+_RECIPROCAL = Formula("reciprocal", "float_divide(1.0, a)", (lambda g, y: -g * y * y,))
 _FLOOR_DIVIDE = Formula(
-    "floor_divide", "float_floor_divide(a, b)", ("0.0", "0.0"), ints="int_floor_divide(a, b)", uints="uint_divide(a, b)"
+    "floor_divide", "float_floor_divide(a, b)", (flat, flat), ints="int_floor_divide(a, b)", uints="uint_divide(a, b)"
 )
 _REMAINDER = Formula(
     "remainder",
     "float_remainder(a, b)",
-    ("g", "-g * float_floor_divide(a, b)"),
+    (unchanged, piecewise("-g * float_floor_divide(a, b)")),
     ints="int_remainder(a, b)",
     uints="a % max(b, 1u)",
 )
 _FMOD = Formula(
     "fmod",
     "lifted_fmod(a, b, 0)",
-    ("g", "-g * round(quotient(a - y, b))"),
+    (unchanged, piecewise("-g * round(quotient(a - y, b))")),
     ints="int_fmod(a, b)",
     uints="a % max(b, 1u)",
 )
-_NEGATIVE = Formula("negative", "negated(a)", ("-g",), ints="-a", uints="0u - a", promotes=False)
-_POSITIVE = Formula("positive", "a", ("g",), ints="a", promotes=False)
-_ABS = Formula("abs", "float_abs(a)", ("g * float_sign(a)",), ints="abs(a)", uints="a", bools="a")
-_SIGN = Formula("sign", "float_sign(a)", ("0.0",), ints="clamp(a, -1, 1)", uints="min(a, 1u)", promotes=False)
-_COPYSIGN = Formula("copysign", "with_sign(a, b)", ("g * float_sign(a) * with_sign(1.0, b)", "0.0"))
-_NEXTAFTER = Formula("nextafter", "next_float(a, b)", ("g", "0.0"))
+_NEGATIVE = Formula("negative", "negated(a)", (lambda g: -g,), ints="-a", uints="0u - a", promotes=False)
+_POSITIVE = Formula("positive", "a", (unchanged,), ints="a", promotes=False)
+_ABS = Formula("abs", "float_abs(a)", (piecewise("g * float_sign(a)"),), ints="abs(a)", uints="a", bools="a")
+_SIGN = Formula("sign", "float_sign(a)", (flat,), ints="clamp(a, -1, 1)", uints="min(a, 1u)", promotes=False)
+_COPYSIGN = Formula("copysign", "with_sign(a, b)", (piecewise("g * float_sign(a) * with_sign(1.0, b)"), flat))
+_NEXTAFTER = Formula("nextafter", "next_float(a, b)", (unchanged, flat))
 _NEXT_16_BIT = {
-    dtypes.float16: Formula("nextafter", "next_half(a, b)", ("g", "0.0")),
-    dtypes.bfloat16: Formula("nextafter", "next_bfloat(a, b)", ("g", "0.0")),
+    dtypes.float16: Formula("nextafter", "next_half(a, b)", (unchanged, flat)),
+    dtypes.bfloat16: Formula("nextafter", "next_bfloat(a, b)", (unchanged, flat)),
 }
-_SQUARE = Formula("square", "a * a", ("2.0 * g * a",), ints="a * a")
-_SQRT = Formula("sqrt", "float_sqrt(a)", ("0.5 * g / y",))
-_HYPOT = Formula("hypot", "float_hypot(a, b)", ("g * share_of(a, y)", "g * share_of(b, y)"))
+_SQUARE = Formula("square", "a * a", (lambda g, a: 2.0 * g * a,), ints="a * a")
+_SQRT = Formula("sqrt", "float_sqrt(a)", (lambda g, y: 0.5 * g / y,))
+_HYPOT = Formula("hypot", "float_hypot(a, b)", (lambda g, a, y: g * SHARE(a, y), lambda g, b, y: g * SHARE(b, y)))
 _POW = Formula(
     "pow",
     "float_pow(a, b)",
-    ("g * pow_base_slope(a, b)", "g * pow_exponent_slope(a, y)"),
+    (lambda g, a, b: g * _BASE_SLOPE(a, b), lambda g, a, y: g * _EXPONENT_SLOPE(a, y)),
     ints="wrapping_pow(bitcast<u32>(a), u32(b))",
     uints="wrapping_pow(a, b)",
 )
 _CHEAP_POWERS = {
-    2: Formula("pow", "a * a", ("2.0 * g * a", None), ints="a * a"),
-    3: Formula("pow", "opaque(a * a) * a", ("3.0 * g * a * a", None), ints="a * a * a"),
-    0.5: Formula("pow", "half_power(a)", ("0.5 * g / y", None)),
-    -0.5: Formula("pow", "1.0 / opaque(half_power(a))", ("-0.5 * g * y * y * y", None)),
-    -1: Formula("pow", "float_divide(1.0, a)", ("-g * y * y", None)),
+    2: Formula("pow", "a * a", (lambda g, a: 2.0 * g * a, None), ints="a * a"),
+    3: Formula("pow", "opaque(a * a) * a", (lambda g, a: 3.0 * g * a * a, None), ints="a * a * a"),
+    0.5: Formula("pow", "half_power(a)", (lambda g, y: 0.5 * g / y, None)),
+    -0.5: Formula("pow", "1.0 / opaque(half_power(a))", (lambda g, y: -0.5 * g * y * y * y, None)),
+    -1: Formula("pow", "float_divide(1.0, a)", (lambda g, y: -g * y * y, None)),
 }
 _NEGATIVE_POWER = "pow: integers cannot be raised to a negative power, such as {value}; convert them to float32"
 _MAXIMUM = Formula(
-    "maximum", "float_max(a, b)", ("larger_share(g, a, b)", "larger_share(g, b, a)"), ints="max(a, b)", bools="a | b"
+    "maximum",
+    "float_max(a, b)",
+    (piecewise("larger_share(g, a, b)"), piecewise("larger_share(g, b, a)")),
+    ints="max(a, b)",
+    bools="a | b",
 )
 _MINIMUM = Formula(
-    "minimum", "float_min(a, b)", ("larger_share(g, b, a)", "larger_share(g, a, b)"), ints="min(a, b)", bools="a & b"
+    "minimum",
+    "float_min(a, b)",
+    (piecewise("larger_share(g, b, a)"), piecewise("larger_share(g, a, b)")),
+    ints="min(a, b)",
+    bools="a & b",
 )
 _FMAX = Formula(
     "fmax",
     "float_max(or_else(a, b), or_else(b, a))",
-    ("number_share(g, a, b)", "number_share(g, b, a)"),
+    (piecewise("number_share(g, a, b)"), piecewise("number_share(g, b, a)")),
     ints="max(a, b)",
     bools="a | b",
 )
 _FMIN = Formula(
     "fmin",
     "float_min(or_else(a, b), or_else(b, a))",
-    ("number_share(g, -a, -b)", "number_share(g, -b, -a)"),
+    (piecewise("number_share(g, -a, -b)"), piecewise("number_share(g, -b, -a)")),
     ints="min(a, b)",
     bools="a & b",
 )
-_CLIP = Formula(
+CLIP = Formula(
     "clip",
     "float_min(float_max(a, b), c)",
     (
-        "select(0.0, g, float_less_equal(b, a) && float_less_equal(a, c))",
-        "select(0.0, g, float_less(a, b) && float_less_equal(b, c))",
-        "select(0.0, g, float_less(c, a) || float_less(c, b))",
+        piecewise("select(0.0, g, float_less_equal(b, a) && float_less_equal(a, c))"),
+        piecewise("select(0.0, g, float_less(a, b) && float_less_equal(b, c))"),
+        piecewise("select(0.0, g, float_less(c, a) || float_less(c, b))"),
     ),
     ints="min(max(a, b), c)",
     bools="(a | b) & c",
@@ -137,10 +173,11 @@ _CLIP = Formula(
 _NAN_TO_NUM = Formula(
     "nan_to_num",
     "select(select(select(c, d, sign_bit(a)), b, is_nan(a)), a, is_finite(a))",
-    ("select(0.0, g, is_finite(a))", None, None, None),
+    (piecewise("select(0.0, g, is_finite(a))"), None, None, None),
 )
 
 
+@public_op
 def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 + x2`. Like every elementwise function, it broadcasts, and takes arrays and Python scalars.
 
@@ -150,26 +187,31 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _ADD(x1, x2)
 
 
+@public_op
 def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 - x2`."""
     return _SUBTRACT(x1, x2)
 
 
+@public_op
 def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 * x2`."""
     return _MULTIPLY(x1, x2)
 
 
+@public_op
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 / x2`. Integers give float32."""
     return _DIVIDE(x1, x2)
 
 
+@public_op
 def reciprocal(x: ArrayLike, /) -> Tensor:
     """`1 / x`. Integers give float32."""
     return _RECIPROCAL(x)
 
 
+@public_op
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 // x2`, rounded towards minus infinity. An integer divided by 0 gives 0, as in NumPy.
 
@@ -179,6 +221,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _FLOOR_DIVIDE(x1, x2)
 
 
+@public_op
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 % x2`, which has the sign of `x2`.
 
@@ -188,83 +231,99 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _REMAINDER(x1, x2)
 
 
+@public_op
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The remainder that has the sign of `x1`, as in C."""
     return _FMOD(x1, x2)
 
 
+@public_op
 def negative(x: ArrayLike, /) -> Tensor:
     """`-x`."""
     return _NEGATIVE(x)
 
 
+@public_op
 def positive(x: ArrayLike, /) -> Tensor:
     """`+x`, a copy."""
     return _POSITIVE(x)
 
 
+@public_op
 def abs(x: ArrayLike, /) -> Tensor:
     """The absolute value."""
     return _ABS(x)
 
 
+@public_op
 def sign(x: ArrayLike, /) -> Tensor:
     """-1, 0 or 1, and NaN for NaN."""
     return _SIGN(x)
 
 
+@public_op
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The magnitude of `x1` with the sign of `x2`."""
     return _COPYSIGN(x1, x2)
 
 
+@public_op
 def square(x: ArrayLike, /) -> Tensor:
     """`x * x`."""
     return _SQUARE(x)
 
 
+@public_op
 def sqrt(x: ArrayLike, /) -> Tensor:
     """The square root."""
     return _SQRT(x)
 
 
+@public_op
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`sqrt(x1**2 + x2**2)`, with no overflow on the way."""
     return _HYPOT(x1, x2)
 
 
+@public_op
 def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The larger of each pair, or NaN if either is. Equal values share the gradient."""
     return _MAXIMUM(x1, x2)
 
 
+@public_op
 def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The smaller of each pair, or NaN if either is. Equal values share the gradient."""
     return _MINIMUM(x1, x2)
 
 
+@public_op
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """As `maximum`, but a NaN loses to a number."""
     return _FMAX(x1, x2)
 
 
+@public_op
 def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """As `minimum`, but a NaN loses to a number."""
     return _FMIN(x1, x2)
 
 
+@public_op
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Tensor, Tensor]:
     """`(x1 // x2, x1 % x2)`."""
     operands, _, _ = gather_operands("divmod", (x1, x2))
     return _FLOOR_DIVIDE(*operands), _REMAINDER(*operands)
 
 
+@public_op
 def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     operands, dtype, _ = gather_operands("nextafter", (x1, x2))
     return _NEXT_16_BIT.get(dtype, _NEXTAFTER)(*operands)
 
 
+@public_op
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ** x2`. An integer to a negative integer power raises ValueError, by the next readback at the latest.
 
@@ -278,10 +337,11 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         return _CHEAP_POWERS.get(exponent, _POW)(base, exponent)
     out = _POW(base, exponent)
     if dtype is dtypes.int32 and exponent.dtype is dtypes.int32 and out.size:
-        refuse_negative(as_tensor(exponent, "pow"), "pow", _NEGATIVE_POWER)
+        refuse_negative(all_examples(exponent), "pow", _NEGATIVE_POWER)
     return out
 
 
+@public_op
 def clip(
     x: ArrayLike,
     /,
@@ -309,9 +369,10 @@ def clip(
     # A Python integer beyond the type's range limits nothing.
     low = lowest if min is None or (type(min) is int and min < lowest) else bounds[0]
     high = highest if max is None or (type(max) is int and max > highest) else bounds[1]
-    return _CLIP(x, low, high)
+    return CLIP(x, low, high)
 
 
+@public_op
 def nan_to_num(
     x: ArrayLike, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -325,17 +386,20 @@ def nan_to_num(
     )
 
 
+@public_op
 def real(x: ArrayLike, /) -> Tensor:
     """`x` itself, since there are no complex types."""
     return as_tensor(x, "real")
 
 
+@public_op
 def imag(x: ArrayLike, /) -> Tensor:
     """Zeros like `x`, since there are no complex types."""
     x = as_tensor(x, "imag")
     return filled(x.shape, 0, x.dtype)
 
 
+@public_op
 def conj(x: ArrayLike, /) -> Tensor:
     """A copy of `x`, since there are no complex types."""
     return as_tensor(x, "conj").copy()

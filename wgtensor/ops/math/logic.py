@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes
 from wgtensor.graph.nodes import Variable
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted
+from wgtensor.kernels.core import ArrayLike, as_tensor, converted
 from wgtensor.kernels.reducer import reduce
-from wgtensor.ops.formula import Formula, gather_operands, promoted
+from wgtensor.ops.formula import Formula, gather_operands, piecewise, promoted
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import evaluate
+from wgtensor.ops.views import astype
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -72,7 +75,7 @@ class _Comparison:
                 arguments[letter], arguments[f"{letter}_rest"] = _split(operand)
                 parts.append(f"vec2f({letter}, {letter}_rest)")
         code = self._floats.format(a=f"split_difference({parts[0]}, {parts[1]})", b="0.0")
-        return compute(name, code, dtypes.bool_, shape, **arguments)
+        return evaluate(name, code, dtypes.bool_, shape, **arguments)
 
 
 def _converts_exactly(operand: Any, dtype: dtypes.DType) -> bool:
@@ -116,7 +119,7 @@ _CHOICE = "select(c, b, a != 0u)"
 _WHERE = Formula(
     "where",
     _CHOICE,
-    (None, "select(0.0, g, a != 0u)", "select(g, 0.0, a != 0u)"),
+    (None, piecewise("select(0.0, g, a != 0u)"), piecewise("select(g, 0.0, a != 0u)")),
     ints=_CHOICE,
     bools=_CHOICE,
     conditional=True,
@@ -128,36 +131,43 @@ _BITWISE_RIGHT_SHIFT = Formula(
 )
 
 
+@public_op
 def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 == x2`. Integers are compared exactly, whatever the other type is."""
     return _EQUAL(x1, x2)
 
 
+@public_op
 def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 != x2`."""
     return _NOT_EQUAL(x1, x2)
 
 
+@public_op
 def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 < x2`."""
     return _LESS(x1, x2)
 
 
+@public_op
 def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 <= x2`."""
     return _LESS_EQUAL(x1, x2)
 
 
+@public_op
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 > x2`."""
     return _GREATER(x1, x2)
 
 
+@public_op
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 >= x2`."""
     return _GREATER_EQUAL(x1, x2)
 
 
+@public_op
 def isnan(x: ArrayLike, /) -> Tensor:
     """Whether each element is NaN.
 
@@ -167,56 +177,67 @@ def isnan(x: ArrayLike, /) -> Tensor:
     return _ISNAN(x)
 
 
+@public_op
 def isinf(x: ArrayLike, /) -> Tensor:
     """Whether each element is an infinity of either sign."""
     return _ISINF(x)
 
 
+@public_op
 def isposinf(x: ArrayLike, /) -> Tensor:
     """Whether each element is plus infinity."""
     return _ISPOSINF(x)
 
 
+@public_op
 def isneginf(x: ArrayLike, /) -> Tensor:
     """Whether each element is minus infinity."""
     return _ISNEGINF(x)
 
 
+@public_op
 def isfinite(x: ArrayLike, /) -> Tensor:
     """Whether each element is neither NaN nor infinite."""
     return _ISFINITE(x)
 
 
+@public_op
 def signbit(x: ArrayLike, /) -> Tensor:
     """Whether the sign bit is set, as it is for -0.0."""
     return _SIGNBIT(x)
 
 
+@public_op
 def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 & x2`, of integers or booleans."""
     return _BITWISE_AND(x1, x2)
 
 
+@public_op
 def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 | x2`, of integers or booleans."""
     return _BITWISE_OR(x1, x2)
 
 
+@public_op
 def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ^ x2`, of integers or booleans."""
     return _BITWISE_XOR(x1, x2)
 
 
+@public_op
 def bitwise_invert(x: ArrayLike, /) -> Tensor:
     """`~x`, of integers or booleans."""
     return _BITWISE_INVERT(x)
 
 
+@public_op
 def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 << x2`. A count outside 0 to 31 shifts every bit out."""
     return _BITWISE_LEFT_SHIFT(x1, x2)
 
 
+@public_op
 def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 >> x2`, which keeps the sign. A count outside 0 to 31 shifts every bit out."""
     return _BITWISE_RIGHT_SHIFT(x1, x2)
@@ -224,40 +245,47 @@ def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 def _truth(x: ArrayLike, op: str) -> Tensor:
     tensor = as_tensor(bool(x) if type(x) in (int, float) else x, op)
-    return tensor if tensor.dtype is dtypes.bool_ else converted(tensor, dtypes.bool_)
+    return astype(tensor, dtypes.bool_, copy=False)
 
 
+@public_op
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether both are non-zero."""
     return _AND(_truth(x1, "logical_and"), _truth(x2, "logical_and"))
 
 
+@public_op
 def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether either is non-zero."""
     return _OR(_truth(x1, "logical_or"), _truth(x2, "logical_or"))
 
 
+@public_op
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether exactly one is non-zero."""
     return _XOR(_truth(x1, "logical_xor"), _truth(x2, "logical_xor"))
 
 
+@public_op
 def logical_not(x: ArrayLike, /) -> Tensor:
     """Whether each element is zero."""
     return _NOT(_truth(x, "logical_not"))
 
 
+@public_op
 def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, in float32. An infinity is close only to itself."""
     first, second = (promoted(as_tensor(each, "isclose"), dtypes.float32, "isclose") for each in (a, b))
     return _ISCLOSE(first, second, rtol, atol, bool(equal_nan))
 
 
+@public_op
 def allclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere. It reads the answer back."""
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 
+@public_op
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """Whether the shapes and all the elements are equal. It reads the answer back."""
     a1, a2 = as_tensor(a1, "array_equal"), as_tensor(a2, "array_equal")
@@ -271,6 +299,7 @@ def _everywhere(mask: Tensor) -> bool:
     return not reduce(converted(_NOT(mask), dtypes.int32), "sum", tuple(range(mask.ndim))).item()
 
 
+@public_op
 def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | None = None, /) -> Any:
     """`x1` where `condition` holds and `x2` elsewhere. With neither, `nonzero(condition)`.
 

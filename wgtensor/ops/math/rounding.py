@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute
-from wgtensor.ops.formula import Formula
+from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.ops.formula import Formula, flat
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import evaluate
 from wgtensor.ops.views import astype
 
 if TYPE_CHECKING:
@@ -14,34 +16,39 @@ if TYPE_CHECKING:
 
 __all__ = ["around", "ceil", "fix", "floor", "rint", "round", "trunc"]
 
-_FLOOR = Formula("floor", "with_sign(floor(a), a)", ("0.0",), ints="a", bools="a")
-_CEIL = Formula("ceil", "with_sign(ceil(a), a)", ("0.0",), ints="a", bools="a")
-_TRUNC = Formula("trunc", "with_sign(trunc(a), a)", ("0.0",), ints="a", bools="a")
-_RINT = Formula("round", "with_sign(round(a), a)", ("0.0",), ints="a", bools="a")
-_TO_PLACES = Formula("round", "round_to_places(a, b)", ("0.0", None))
-_TO_MULTIPLE = Formula("round", "with_sign(round(float_divide(a, b)) * b, a)", ("0.0", None))
+_FLOOR = Formula("floor", "with_sign(floor(a), a)", (flat,), ints="a", bools="a")
+_CEIL = Formula("ceil", "with_sign(ceil(a), a)", (flat,), ints="a", bools="a")
+_TRUNC = Formula("trunc", "with_sign(trunc(a), a)", (flat,), ints="a", bools="a")
+_RINT = Formula("round", "with_sign(round(a), a)", (flat,), ints="a", bools="a")
+_TO_PLACES = Formula("round", "round_to_places(a, b)", (flat, None))
+_TO_MULTIPLE = Formula("round", "with_sign(round(float_divide(a, b)) * b, a)", (flat, None))
 
 
+@public_op
 def floor(x: ArrayLike, /) -> Tensor:
     """The largest whole number that is not above `x`, in the type of `x`."""
     return _FLOOR(x)
 
 
+@public_op
 def ceil(x: ArrayLike, /) -> Tensor:
     """The smallest whole number that is not below `x`, in the type of `x`."""
     return _CEIL(x)
 
 
+@public_op
 def trunc(x: ArrayLike, /) -> Tensor:
     """`x` rounded towards zero."""
     return _TRUNC(x)
 
 
+@public_op
 def rint(x: ArrayLike, /) -> Tensor:
     """The nearest whole number, with ties going to the even one."""
     return _RINT(x)
 
 
+@public_op
 def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     """`x` rounded to `decimals` places, with ties going to the even neighbour.
 
@@ -59,7 +66,7 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     if decimals < -9:
         return x * False
     code = "int_nearest_multiple(a, u32(unit))" if x.dtype is dtypes.int32 else "nearest_multiple(a, u32(unit))"
-    return compute("round", code, x.dtype, a=x, unit=10**-decimals)
+    return evaluate("round", code, x.dtype, a=x, unit=10**-decimals)
 
 
 around = round

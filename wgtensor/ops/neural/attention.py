@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import float32
 from wgtensor.graph.modes import autocast_mode, switched
-from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels import flash
 from wgtensor.kernels.core import ArrayLike, allocate, as_float, as_tensor, compute, dense, filled, with_layout
 from wgtensor.kernels.flash import Scoring
@@ -21,6 +21,8 @@ from wgtensor.ops.math.logic import where
 from wgtensor.ops.math.trigonometry import tanh
 from wgtensor.ops.neural.dropout import dropout
 from wgtensor.ops.neural.softmax import softmax
+from wgtensor.ops.op import public_op
+from wgtensor.ops.op import record_closure as record
 from wgtensor.ops.precision import product_dtype
 from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 _NAME = "scaled_dot_product_attention"
 
 
+@public_op
 @also_named(query="q", key="k", value="v")
 def scaled_dot_product_attention(
     q: ArrayLike,
@@ -116,6 +119,7 @@ def attend(
     return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
 
 
+@public_op
 def packed_self_attention(
     qkv: ArrayLike,
     num_heads: int,

@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
 from wgtensor.dtypes import float32, is_float
-from wgtensor.graph.nodes import Variable, needs_grad, record
+from wgtensor.graph.history import History, Kept
+from wgtensor.graph.nodes import Variable, needs_grad
 from wgtensor.kernels.core import ArrayLike, as_float, compute, converted, dense, overwrite, with_layout
 from wgtensor.kernels.reducer import reduce
-from wgtensor.ops.views import check_writable
+from wgtensor.ops.batching import Level
+from wgtensor.ops.neural.normalization import standardized
+from wgtensor.ops.op import Op, Result, public_op, wide
+from wgtensor.ops.views import reshape
+from wgtensor.ops.writes import assign, check_batched, check_writable
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 
+@public_op
 def batch_norm(
     input: ArrayLike,
     running_mean: ArrayLike | None,
@@ -37,35 +43,53 @@ def batch_norm(
     x = as_float(input, "batch_norm")
     given = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
     running_mean, running_var, weight, bias = _checked(x, given, training, eps)
-    source = dense(x)
-    count = math.prod((x.shape[0], *x.shape[2:]))
-    if training:
-        mean, variance = _statistics(source, count)
-        if running_mean is not None and count:
-            _move_toward(running_mean, mean, momentum, 1.0)
-            _move_toward(running_var, variance, momentum, count / (count - 1))
-    else:
-        # A copy, so that backward survives a training step in between.
-        mean, variance = converted(running_mean, float32), running_var
-    inverse = compute("batch_norm", "1.0 / sqrt(variance + eps)", float32, variance=variance, eps=float(eps))
-    scale = inverse if weight is None else compute("batch_norm", "a * b", float32, a=inverse, b=weight)
-    shift = 0.0 if bias is None else bias
-    out = _each("batch_norm", "(x - mean) * scale + shift", x.dtype, {"x": source}, mean=mean, scale=scale, shift=shift)
-    inputs = (x, weight, bias)
-    x_dtype, weight_dtype, bias_dtype = (each.dtype if needs_grad(each) else None for each in inputs)
+    rate = as_float(momentum, "batch_norm").detach() if isinstance(momentum, Variable) else float(momentum)
+    return _BatchNorm(bool(training), rate, float(eps))(x, weight, bias, running_mean, running_var)
 
-    def backward(gradient: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, scale: Tensor) -> list[Tensor | None]:
+
+class _BatchNorm(Op):
+    __slots__ = ("_count", "_wanted", "_weight", "eps", "momentum", "training")
+    name = "batch_norm"
+
+    def __init__(self, training: bool, momentum: float | Tensor, eps: float) -> None:
+        self.training, self.momentum, self.eps = training, momentum, eps
+
+    def forward(
+        self, x: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Any, running_var: Any
+    ) -> Result:
+        source, name = dense(x), self.name
+        count = self._count = math.prod((x.shape[0], *x.shape[2:]))
+        if self.training:
+            mean, variance = _statistics(source, count)
+            if running_mean is not None and count:
+                _move_toward(running_mean, mean, self.momentum, 1.0)
+                _move_toward(running_var, variance, self.momentum, count / (count - 1))
+        else:
+            # A copy, so that backward survives a training step in between.
+            mean, variance = converted(running_mean, float32), running_var
+        inverse = compute(name, "1.0 / sqrt(variance + eps)", float32, variance=variance, eps=self.eps)
+        scale = inverse if weight is None else compute(name, "a * b", float32, a=inverse, b=weight)
+        shift = 0.0 if bias is None else bias
+        out = _each(name, "(x - mean) * scale + shift", x.dtype, {"x": source}, mean=mean, scale=scale, shift=shift)
+        self._wanted = [each.dtype if each is not None and needs_grad(each) else None for each in (x, weight, bias)]
+        self._weight = None if weight is None else Kept(weight)
+        return out, (source, mean, inverse, scale)
+
+    def backward(
+        self, gradient: Tensor, /, x: Tensor, mean: Tensor, inverse: Tensor, scale: Tensor
+    ) -> list[Tensor | None]:
         name, images = "batch_norm_backward", {"g": dense(gradient), "x": x}
+        x_dtype, weight_dtype, bias_dtype = self._wanted
         # Dead sums cost nothing, so there is no need to work out which are wanted.
         total = _sums(name, "g", {"g": images["g"]})
         moment = _sums(name, "g * (x - mean)", images, mean=mean)
-        results: list[Tensor | None] = [None, None, None]
+        results: list[Tensor | None] = [None] * 5
         if bias_dtype is not None:
             results[2] = total
         if weight_dtype is not None:
             results[1] = compute(name, "moment * inverse", weight_dtype, moment=moment, inverse=inverse)
-        if x_dtype is not None and training:
-            share = 1 / max(count, 1)
+        if x_dtype is not None and self.training:
+            share = 1 / max(self._count, 1)
             slope = compute(name, "m * inverse * share * inverse", float32, m=moment, inverse=inverse, share=share)
             code = "(g - total * share - (x - mean) * slope) * scale"
             results[0] = _each(
@@ -75,7 +99,36 @@ def batch_norm(
             results[0] = _each(name, "g * scale", x_dtype, {"g": images["g"]}, scale=scale)
         return results
 
-    return record("batch_norm", out, inputs, backward, (source, mean, inverse, scale))
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, x: Tensor, mean: Tensor, inverse: Tensor, _: Tensor
+    ) -> list[Tensor | None]:
+        others, column = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
+
+        def definition(x: Tensor, weight: Tensor | None) -> Tensor:
+            x = (
+                standardized(x, others, self.eps)
+                if self.training
+                else (x - mean.reshape(column)) * inverse.reshape(column)
+            )
+            return x if weight is None else x * weight.reshape(column)
+
+        results = history.through(definition, gradient, x, self._weight and self._weight.get(self.name))
+        results[2] = wide(gradient).sum(others) if history.wants(2) else None
+        return results
+
+    def batch(self, level: Level, /, x: Tensor, *vectors: Tensor | None) -> Tensor:
+        """Each example's channels become channels of their own."""
+        images, channels, *area = x.shape
+        running = [each for each in vectors[2:] if each is not None and self.training]
+        for each in running:
+            check_batched(self.name, level, each)
+        merged = [
+            each if each is None else reshape(level.show(each), level.size * channels, copy=True) for each in vectors
+        ]
+        out = self.changed()(reshape(level.show(x).swapaxes(0, 1), (images, level.size * channels, *area)), *merged)
+        for each, moved in zip(running, merged[2:], strict=False):
+            assign(level.show(each), reshape(moved, (level.size, channels)), self.name)
+        return level.hide(reshape(out, (images, level.size, channels, *area)), 1)
 
 
 def _checked(x: Tensor, given: dict[str, Any], training: bool, eps: float) -> list[Any]:
@@ -111,8 +164,7 @@ def _statistics(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return mean, _sums("batch_variance", "(x - mean) * (x - mean)", {"x": x}, share, mean=mean)
 
 
-def _move_toward(running: Tensor, value: Tensor, momentum: float | Tensor, correction: float) -> None:
-    rate = as_float(momentum, "batch_norm") if isinstance(momentum, Variable) else float(momentum)
+def _move_toward(running: Tensor, value: Tensor, rate: float | Tensor, correction: float) -> None:
     code = "(1.0 - rate) * running + rate * (value * correction)"
     operands = {"rate": rate, "running": running, "value": value, "correction": correction}
     overwrite(running, compute("running_statistics", code, float32, **operands), "batch_norm")

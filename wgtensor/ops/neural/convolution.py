@@ -1,32 +1,30 @@
-"""Convolutions. The result and both gradients are matrix products over windows of a padded image."""
+"""Convolutions. The result and its two gradients are each other's transposes, which gives every derivative."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float32, is_float
-from wgtensor.graph.nodes import needs_grad, record
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute, dense, filled, overwrite, with_layout
+from wgtensor.dtypes import float32, is_float
+from wgtensor.graph.history import History
+from wgtensor.graph.nodes import needs_grad
+from wgtensor.kernels.convolution import Convolution
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute, with_layout
 from wgtensor.kernels.reducer import reduce
-from wgtensor.kernels.window_product import Matrices, Problem, Walk, framed, load_width, padded_images, window_product
 from wgtensor.kernels.windows import PerAxis, Window, check_rank, per_axis
-from wgtensor.layout import Layout, Shape, ceil_div, round_up
+from wgtensor.layout import Shape
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.precision import operand, product_dtype
 from wgtensor.ops.views import reshape
-from wgtensor.stream import stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-# With fewer multiplications than this, or fewer weights a group at each tap, tiles do not repay their packing.
-_TILED_FROM = 1 << 22
-_TILED_FROM_CHANNEL_PAIRS = 16
 
-
+@public_op
 def conv1d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -44,6 +42,7 @@ def conv1d(
     return _convolve("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
 
 
+@public_op
 def conv2d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -119,171 +118,112 @@ def _convolve(
         x = reshape(x, (math.prod(x.shape[: -rank - 1]), channels, rows.length, columns.length))
     if rank == 1:
         weight = reshape(weight, (*weight.shape[:2], 1, columns.taps))
-    out = _recorded(name, x, weight, bias, groups, rows, columns)
+    out = _Convolve(Convolution(name, groups, rows, columns), weight.shape)(x, weight, bias)
     return out if out.shape == shape else reshape(out, shape)
 
 
-def _load_width(weight_shape: Shape, groups: int, pixels: int, dtype: DType) -> int:
-    """See `Problem.width`."""
-    outputs, inputs = weight_shape[0] // groups, weight_shape[1]
-    if outputs * inputs < _TILED_FROM_CHANNEL_PAIRS or math.prod(weight_shape) * pixels < _TILED_FROM:
-        return 1
-    return load_width(stream.caps, dtype)
+class _Windowed(Op):
+    """A product of two of a convolution's three tensors: its input, its weight and its result."""
+
+    __slots__ = ("geometry", "name", "weight_shape")
+
+    def __init__(self, geometry: Convolution, weight_shape: Shape) -> None:
+        self.name, self.geometry, self.weight_shape = geometry.name, geometry, weight_shape
+
+    def like(self, kind: type[_Windowed]) -> _Windowed:
+        return kind(self.geometry, self.weight_shape)
+
+    def in_groups(self, level: Level) -> _Windowed:
+        """This op with groups of its own for each example."""
+        outputs, *rest = self.weight_shape
+        return type(self)(
+            self.geometry._replace(groups=level.size * self.geometry.groups), (level.size * outputs, *rest)
+        )
+
+    def batch(self, level: Level, /, x: Tensor, *weights: Tensor | None) -> Tensor:
+        if any(map(level.holds, weights)):
+            merged = [each if each is None else _merged(level.show(each), 0) for each in weights]
+            out = self.in_groups(level)(_into_channels(level, x), *merged)
+            return level.hide(reshape(out, (len(out), level.size, out.shape[1] // level.size, *out.shape[2:])), 1)
+        out = self.changed()(_merged(level.show(x), 0), *weights)
+        return level.hide(reshape(out, (level.size, len(x), *out.shape[1:])))
 
 
-def _recorded(
-    name: str, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, rows: Window, columns: Window
-) -> Tensor:
-    dtype, weight_shape = product_dtype(x, weight), weight.shape
-    width = _load_width(weight_shape, groups, x.shape[0] * rows.positions * columns.positions, dtype)
-    padding = (rows.before, rows.after, columns.before, columns.after)
-    images = padded_images(operand(x, dtype), groups, padding, width)
-    filters = dense(operand(weight, dtype))
-    filters = with_layout(filters, layout.dense((groups, weight_shape[0] // groups, *weight_shape[1:])))
-    windows = _windows(images._layout, _Slide.of(rows), _Slide.of(columns))
-    out = _correlate(name, filters, images, windows, width, dtype if bias is None else float32)
-    if bias is not None:
-        out = compute("bias", "sums + bias", dtype, sums=out, bias=bias[:, None, None])
-    x_dtype, weight_dtype = x.dtype, weight.dtype
-    bias_dtype = bias.dtype if bias is not None and needs_grad(bias) else None
+def _merged(x: Tensor, axis: int) -> Tensor:
+    return reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
-    def backward(gradient: Tensor, images: Tensor | None, filters: Tensor | None) -> list[Tensor | None]:
-        results: list[Tensor | None] = [None, None, None]
-        if bias_dtype is not None:
-            results[2] = with_layout(reduce(gradient, "sum", (0, 2, 3), bias_dtype), layout.dense(weight_shape[:1]))
-        margins = (0, 0, 0, 0) if filters is None else (*_margins(rows), *_margins(columns))
-        padded = padded_images(operand(gradient, dtype), groups, margins, width)
-        if images is not None:
-            inside = _Slide(margins[0], rows.positions), _Slide(margins[2], columns.positions)
-            pixels = _windows(padded._layout, *inside)
-            results[1] = _weight_gradient(name, padded, pixels, images, windows, width, weight_dtype, weight_shape)
-        if filters is not None:
-            results[0] = _input_gradient(name, padded, filters, rows, columns, width, x_dtype)
+
+def _into_channels(level: Level, images: Tensor) -> Tensor:
+    return _merged(level.show(images).swapaxes(0, 1), 1)
+
+
+class _Convolve(_Windowed):
+    __slots__ = ("_bias_dtype", "_dtype", "_types", "_width")
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Result:
+        geometry, dtype = self.geometry, product_dtype(x, weight)
+        width = geometry.width(len(x), weight.shape, dtype)
+        images, filters = geometry.padded(operand(x, dtype), width), geometry.filters(operand(weight, dtype))
+        out = geometry.correlate(images, filters, width, dtype if bias is None else float32)
+        if bias is not None:
+            out = compute("bias", "sums + bias", dtype, sums=out, bias=bias[:, None, None])
+        self._dtype, self._types, self._width = dtype, (x.dtype, weight.dtype), width
+        self._bias_dtype = bias.dtype if bias is not None and needs_grad(bias) else None
+        return out, (images if needs_grad(weight) else None, filters if needs_grad(x) else None)
+
+    def backward(self, gradient: Tensor, /, images: Tensor | None, filters: Tensor | None) -> list[Tensor | None]:
+        shape, to_bias = self.weight_shape, None
+        if self._bias_dtype is not None:
+            to_bias = with_layout(reduce(gradient, "sum", (0, 2, 3), self._bias_dtype), layout.dense(shape[:1]))
+        gradient = operand(gradient, self._dtype)
+        return [*self.geometry.gradients(gradient, images, filters, self._width, shape, self._types), to_bias]
+
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, images: Tensor, filters: Tensor
+    ) -> list[Tensor | None]:
+        gradient = wide(gradient)
+        results: list[Tensor | None] = [None, None, gradient.sum((0, 2, 3)) if history.wants(2) else None]
+        if history.wants(0):
+            weight = history.input(1, reshape(filters, self.weight_shape))
+            results[0] = self.like(_InputGradient)(gradient, wide(weight))
+        if history.wants(1):
+            x = history.input(0, self.geometry.unpadded(images, self.weight_shape[1]))
+            results[1] = self.like(_WeightGradient)(wide(x), gradient)
         return results
 
-    saved = (images if needs_grad(weight) else None, filters if needs_grad(x) else None)
-    return record(name, out, (x, weight, bias), backward, saved)
+
+class _Transposed(_Windowed):
+    """One of a convolution's gradients, in float32."""
+
+    __slots__ = ()
+
+    def composed_backward(self, history: History, gradient: Tensor, /, first: Tensor, second: Tensor) -> Sequence[Any]:
+        return self.backward(gradient, history.input(0, first), history.input(1, second))
 
 
-class _Slide(NamedTuple):
-    """Along one axis of a padded image, tap t at position p reads start + p * stride + t * dilation."""
+class _InputGradient(_Transposed):
+    __slots__ = ()
 
-    start: int
-    positions: int
-    stride: int = 1
-    taps: int = 1
-    dilation: int = 1
+    def forward(self, g: Tensor, weight: Tensor) -> Result:
+        geometry, shape = self.geometry, self.weight_shape
+        width = geometry.width(len(g), shape, float32)
+        return geometry.gradients(g, None, geometry.filters(weight), width, shape, [float32] * 2)[0], (g, weight)
 
-    @classmethod
-    def of(cls, window: Window) -> _Slide:
-        return cls(0, window.positions, window.stride, window.taps, window.dilation)
+    def backward(self, gradient: Tensor, /, g: Tensor, weight: Tensor) -> Sequence[Any]:
+        return self.like(_Convolve)(gradient, weight, None), self.like(_WeightGradient)(gradient, g)
 
 
-def _windows(images: Layout, rows: _Slide, columns: _Slide) -> Matrices:
-    """The side is (image, row, column) of a window, and k is (row, column, channel) within it."""
-    image, group, channel, row, column = images.strides
-    return Matrices(
-        images.offset + rows.start * row + columns.start * column,
-        group,
-        Walk((images.shape[0], rows.positions, columns.positions), (image, rows.stride * row, columns.stride * column)),
-        Walk((rows.taps, columns.taps, images.shape[2]), (rows.dilation * row, columns.dilation * column, channel)),
-    )
+class _WeightGradient(_Transposed):
+    __slots__ = ()
 
+    def forward(self, x: Tensor, g: Tensor) -> Result:
+        geometry, shape = self.geometry, self.weight_shape
+        width = geometry.width(len(x), shape, float32)
+        return geometry.gradients(g, geometry.padded(x, width), None, width, shape, [float32] * 2)[1], (x, g)
 
-def _correlate(label: str, filters: Tensor, images: Tensor, windows: Matrices, width: int, dtype: DType) -> Tensor:
-    """Multiplies each window by `filters`, which are (groups, outputs, channels, rows, columns)."""
-    groups, outputs = filters.shape[:2]
-    filters = with_layout(filters, layout.permute(filters._layout, (0, 3, 4, 2, 1)))
-    k = Walk(windows.k.sizes, filters._layout.strides[1:4])
-    if width > 1:
-        filters = framed(filters, (groups, *k.sizes, round_up(outputs, width)), (0,) * 5)
-        k = Walk.straight(k.size, filters.shape[-1])
-    strides = filters._layout.strides
-    matrices = Matrices(filters._layout.offset, strides[0], Walk.straight(outputs, strides[-1]), k)
-    count, *area = windows.side.sizes
-    problem = Problem(label, matrices, windows, groups, count, width, "k")
-    return window_product(problem, filters, images, dtype, (count, groups * outputs, *area))
+    def backward(self, gradient: Tensor, /, x: Tensor, g: Tensor) -> Sequence[Any]:
+        return self.like(_InputGradient)(g, gradient), self.like(_Convolve)(x, gradient, None)
 
-
-def _weight_gradient(
-    name: str,
-    gradient: Tensor,
-    pixels: Matrices,
-    images: Tensor,
-    windows: Matrices,
-    width: int,
-    dtype: DType,
-    shape: Shape,
-) -> Tensor:
-    groups = gradient.shape[1]
-    channels = pixels._replace(side=Walk.straight(shape[0] // groups, pixels.k.strides[-1]), k=pixels.side)
-    problem = Problem(f"{name}_weight_gradient", channels, windows.transposed(), groups, 1, width, "side")
-    sums = window_product(problem, gradient, images, dtype, (shape[0], *windows.k.sizes))
-    return dense(with_layout(sums, layout.narrow(layout.permute(sums._layout, (0, 3, 1, 2)), 1, 0, shape[1])))
-
-
-class _Phase(NamedTuple):
-    """The inputs first, first + stride, ... of an axis all meet the same taps, and no others.
-
-    So their gradient is a convolution of the output's gradient with those taps alone, which wastes no
-    multiplications on the zeros between strides.
-    """
-
-    first: int
-    taps: range
-    #: Over the output's gradient, before it is padded.
-    slide: _Slide
-
-
-@lru_cache(maxsize=1024)
-def _phases(window: Window) -> list[_Phase]:
-    length, taps, stride, dilation, before, _ = window
-    common = math.gcd(stride, dilation)
-    phases = []
-    for tap in range(min(taps, stride // common)):
-        first, met = (tap * dilation - before) % stride, range(tap, taps, stride // common)
-        if first < length:
-            start = (first + before - tap * dilation) // stride
-            slide = _Slide(start, ceil_div(length - first, stride), 1, len(met), -dilation // common)
-            phases.append(_Phase(first, met, slide))
-    return phases
-
-
-def _margins(window: Window) -> tuple[int, int]:
-    """The zeros that the phases read before and after the output's gradient."""
-    slides = [phase.slide for phase in _phases(window)]
-    return (
-        max([0, *(-each.start - (each.taps - 1) * each.dilation for each in slides)]),
-        max([0, *(each.start + each.positions - window.positions for each in slides)]),
-    )
-
-
-def _input_gradient(
-    name: str, gradient: Tensor, filters: Tensor, rows: Window, columns: Window, width: int, dtype: DType
-) -> Tensor:
-    groups, outputs, channels = filters.shape[:3]
-    group_stride, output_stride, channel_stride, row_stride, _ = filters._layout.strides
-    (top, _), (left, _) = _margins(rows), _margins(columns)
-
-    def part(row: _Phase, column: _Phase) -> Tensor:
-        taps = layout.strided(
-            (groups, channels, outputs, len(row.taps), len(column.taps)),
-            (group_stride, channel_stride, output_stride, row.taps.step * row_stride, column.taps.step),
-            row.taps.start * row_stride + column.taps.start,
-        )
-        down, across = (each._replace(start=each.start + by) for each, by in ((row.slide, top), (column.slide, left)))
-        windows = _windows(gradient._layout, down, across)
-        return _correlate(f"{name}_input_gradient", with_layout(filters, taps), gradient, windows, width, dtype)
-
-    phases = list(itertools.product(_phases(rows), _phases(columns)))
-    if rows.stride == columns.stride == 1:
-        return part(*phases[0])
-    shape = (gradient.shape[0], groups * channels, rows.length, columns.length)
-    out = filled(shape, 0, dtype)
-    strides = (*out._layout.strides[:2], rows.stride * columns.length, columns.stride)
-    for row, column in phases:
-        values = part(row, column)
-        overwrite(
-            with_layout(out, layout.strided(values.shape, strides, row.first * columns.length + column.first)), values
-        )
-    return out
+    def batch(self, level: Level, /, x: Tensor, g: Tensor) -> Tensor:  # type: ignore[override]
+        out = self.in_groups(level)(_into_channels(level, x), _into_channels(level, g))
+        return level.hide(reshape(out, (level.size, *self.weight_shape)))

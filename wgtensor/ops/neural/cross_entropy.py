@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import float16, float32
+from wgtensor.graph.history import History, Kept
 from wgtensor.graph.modes import autocast_mode, switched
-from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import (
     ArrayLike,
     allocate,
@@ -27,11 +29,14 @@ from wgtensor.kernels.product import product
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.rows import MAX_ROW_WIDTH, row_launch
 from wgtensor.layout import ceil_div, round_up
+from wgtensor.ops.batching import Level
 from wgtensor.ops.keywords import also_named
 from wgtensor.ops.math.logic import where
-from wgtensor.ops.neural.softmax import log_softmax
+from wgtensor.ops.neural.softmax import log_softmax, softmax
+from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.precision import operand, product_dtype
 from wgtensor.ops.products.matmul import as_matrix, linear, transposed
+from wgtensor.ops.raw import evaluate, gate
 from wgtensor.ops.views import permute_dims
 from wgtensor.stream import Fault, stream
 
@@ -44,6 +49,7 @@ MAX_LOGITS_BYTES = 224 << 20
 _HALF_BOOST = 4096.0
 
 
+@public_op
 @also_named(input="logits", target="targets")
 def cross_entropy(
     logits: ArrayLike,
@@ -87,11 +93,11 @@ def cross_entropy(
         losses, count = _expected_surprise(logits, shares, weight), float(math.prod(logits.shape[:-1]))
     else:
         check_labels(name, targets, logits.shape[:-1], "; for (B, T, classes) logits, reshape to (B * T, classes)")
-        losses, counted = _label_losses(logits, targets, ignore_index), _counted(targets, ignore_index)
+        losses, counted = _LabelLosses(int(ignore_index))(logits, targets), _counted(targets, ignore_index)
         shares = counted
         if weight is not None:
             shares = (
-                counted * weight[compute(name, "clamp(i32(t), 0, last)", dtypes.int32, t=targets, last=classes - 1)]
+                counted * weight[evaluate(name, "clamp(i32(t), 0, last)", dtypes.int32, t=targets, last=classes - 1)]
             )
             losses = losses * shares
         if label_smoothing:
@@ -130,7 +136,7 @@ def target_fault(name: str) -> Fault:
 
 
 def _counted(targets: Tensor, ignore_index: int) -> Tensor:
-    return compute("cross_entropy", "select(1.0, 0.0, i32(t) == skip)", float32, t=targets, skip=int(ignore_index))
+    return evaluate("cross_entropy", "select(1.0, 0.0, i32(t) == skip)", float32, t=targets, skip=int(ignore_index))
 
 
 def _expected_surprise(logits: Tensor, shares: Tensor, weight: Tensor | None) -> Tensor:
@@ -138,45 +144,68 @@ def _expected_surprise(logits: Tensor, shares: Tensor, weight: Tensor | None) ->
     return (surprise * (shares if weight is None else shares * weight)).sum(-1)
 
 
-def _label_losses(logits: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
-    name, shape, dtype, classes = "cross_entropy", logits.shape, logits.dtype, logits.shape[-1]
-    if classes > 4 * MAX_ROW_WIDTH:
-        raise ValueError(f"{name}: {classes:,} classes are more than the limit of {4 * MAX_ROW_WIDTH:,}")
-    source, labels = dense(logits), dense(targets)
-    losses, statistics = allocate(targets.shape, float32), allocate((targets.size, 2), float32)
-    launch = row_launch(
-        stream.caps, name, name, targets.size, classes, ("logits",), with_gradient=False, in_place=False
-    )
-    stream.launch(
-        launch.kernel,
-        launch.groups,
-        reads={"logits": source, "targets": labels},
-        writes={"losses": losses, "statistics": statistics},
-        params=launch.params | {"classes": classes, "ignore_index": ignore_index},
-        fault=target_fault(name),
-    )
+class _LabelLosses(Op):
+    """The loss of each row of logits."""
 
-    def backward(gradient: Tensor, logits: Tensor, labels: Tensor, statistics: Tensor) -> tuple[Tensor]:
-        column = layout.dense((*shape[:-1], 1))
+    __slots__ = ("ignore_index",)
+    name = "cross_entropy"
+
+    def __init__(self, ignore_index: int) -> None:
+        self.ignore_index = ignore_index
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Result:
+        name, classes = self.name, logits.shape[-1]
+        if classes > 4 * MAX_ROW_WIDTH:
+            raise ValueError(f"{name}: {classes:,} classes are more than the limit of {4 * MAX_ROW_WIDTH:,}")
+        source, labels = dense(logits), dense(targets)
+        losses, statistics = allocate(targets.shape, float32), allocate((targets.size, 2), float32)
+        launch = row_launch(
+            stream.caps, name, name, targets.size, classes, ("logits",), with_gradient=False, in_place=False
+        )
+        stream.launch(
+            launch.kernel,
+            launch.groups,
+            reads={"logits": source, "targets": labels},
+            writes={"losses": losses, "statistics": statistics},
+            params=launch.params | {"classes": classes, "ignore_index": self.ignore_index},
+            fault=target_fault(name),
+        )
+        return losses, (source, labels, statistics)
+
+    def backward(self, gradient: Tensor, /, logits: Tensor, labels: Tensor, statistics: Tensor) -> tuple[Tensor, None]:
+        column = layout.dense((*labels.shape, 1))
         pairs = tuple(2 * stride for stride in column.strides)
-        slope = compute(
+        to_logits = compute(
             "cross_entropy_backward",
             "select(g * (exp(opaque(x - peak) - log_sum) - f32(i32(label) == place)), 0.0, i32(label) == skip)",
-            dtype,
-            shape,
+            logits.dtype,
+            logits.shape,
             x=logits,
             g=gradient.reshape(column.shape),
             label=with_layout(labels, column),
             peak=with_layout(statistics, layout.strided(column.shape, pairs, 0)),
             log_sum=with_layout(statistics, layout.strided(column.shape, pairs, 1)),
-            place=layout.dense((classes,)),
-            skip=int(ignore_index),
+            place=layout.dense(logits.shape[-1:]),
+            skip=self.ignore_index,
         )
-        return (slope,)
+        return to_logits, None
 
-    return record(name, losses, (logits,), backward, (source, labels, statistics))
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, logits: Tensor, labels: Tensor, _: Tensor
+    ) -> tuple[Tensor, None]:
+        label, column = "cross_entropy_backward", labels[..., None]
+        is_target = compute(label, "i32(t) == place", float32, t=column, place=layout.dense(logits.shape[-1:]))
+
+        def counted(x: Tensor) -> Tensor:
+            return gate(label, "select(g, 0.0, i32(t) == skip)", x, float32, t=column, skip=self.ignore_index)
+
+        return counted(gradient[..., None]) * (softmax(counted(history.input(0, logits))) - is_target), None
+
+    def batch(self, level: Level, /, logits: Tensor, targets: Tensor) -> Tensor:
+        return level.hide(self(level.show(logits), level.show(targets)))
 
 
+@public_op
 def linear_cross_entropy(input: ArrayLike, weight: ArrayLike, target: ArrayLike, *, ignore_index: int = -100) -> Tensor:
     """The mean cross-entropy of the logits `input @ weight.T`, which are never held whole.
 
@@ -193,29 +222,55 @@ def linear_cross_entropy(input: ArrayLike, weight: ArrayLike, target: ArrayLike,
     classes = weight.shape[0]
     targets = checked_targets(name, target, classes, ignore_index)
     check_labels(name, targets, x.shape[:-1])
-    if not x.size or classes > 4 * MAX_ROW_WIDTH:
-        logits = linear(x, weight).reshape(targets.size, classes)
-        return cross_entropy(logits, targets.reshape(-1), ignore_index=ignore_index)
+    op = _LinearCrossEntropy(int(ignore_index))
+    return op(x, weight, targets) if x.size and classes <= 4 * MAX_ROW_WIDTH else op.from_logits(x, weight, targets)
 
-    dtype = product_dtype(x, weight)
-    count = reduce(_counted(targets, ignore_index), "sum", tuple(range(targets.ndim))).reshape(())
-    boost = _HALF_BOOST if dtype is float16 else 1.0
-    chunks = _Chunks(as_matrix(operand(x, dtype)), operand(weight, dtype), needs_grad(x), needs_grad(weight), boost)
-    with switched(autocast_mode, False):
-        total = chunks.run(with_layout(dense(targets), layout.dense((targets.size,))), ignore_index)
-    result_dtype = float32 if autocast_mode.get() else dtype
-    loss = compute(name, "select(quiet_nan(), total / count, count > 0.0)", result_dtype, total=total, count=count)
-    kinds = ((x.shape, x.dtype), (weight.shape, weight.dtype))
 
-    def backward(gradient: Tensor, count: Tensor, *slopes: Tensor | None) -> list[Tensor | None]:
-        label = f"{name}_backward"
-        scale = compute(label, "g / (max(count, 1.0) * boost)", float32, g=gradient, count=count, boost=boost)
-        return [
-            None if slope is None else compute(label, "slope * scale", kind, slope=slope.reshape(shape), scale=scale)
-            for slope, (shape, kind) in zip(slopes, kinds, strict=True)
+class _LinearCrossEntropy(Op):
+    __slots__ = ("_boost", "_inputs", "_kinds", "ignore_index")
+    name = "linear_cross_entropy"
+
+    def __init__(self, ignore_index: int) -> None:
+        self.ignore_index = ignore_index
+
+    def from_logits(self, x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
+        logits = linear(x, weight).reshape(targets.size, len(weight))
+        return cross_entropy(logits, targets.reshape(-1), ignore_index=self.ignore_index)
+
+    def forward(self, x: Tensor, weight: Tensor, targets: Tensor) -> Result:
+        dtype = product_dtype(x, weight)
+        count = reduce(_counted(targets, self.ignore_index), "sum", tuple(range(targets.ndim))).reshape(())
+        self._boost = _HALF_BOOST if dtype is float16 else 1.0
+        rows, matrix = operand(x, dtype), operand(weight, dtype)
+        chunks = _Chunks(as_matrix(rows), matrix, needs_grad(x), needs_grad(weight), self._boost)
+        with switched(autocast_mode, False):
+            total = chunks.run(with_layout(dense(targets), layout.dense((targets.size,))), self.ignore_index)
+        code, kind = "select(quiet_nan(), total / count, count > 0.0)", float32 if autocast_mode.get() else dtype
+        self._kinds, self._inputs = (
+            ((x.shape, x.dtype), (weight.shape, weight.dtype)),
+            [*map(Kept, (rows, matrix, targets))],
+        )
+        return compute(self.name, code, kind, total=total, count=count), (
+            count,
+            chunks.row_gradients,
+            chunks.weight_gradients,
+        )
+
+    def backward(self, gradient: Tensor, /, count: Tensor, *sums: Tensor | None) -> list[Tensor | None]:
+        label = f"{self.name}_backward"
+        scale = compute(label, "g / (max(count, 1.0) * boost)", float32, g=gradient, count=count, boost=self._boost)
+        results = [
+            None if each is None else compute(label, "sums * scale", kind, sums=each.reshape(shape), scale=scale)
+            for each, (shape, kind) in zip(sums, self._kinds, strict=True)
         ]
+        return [*results, None]
 
-    return record(name, loss, (x, weight), backward, (count, chunks.row_slopes, chunks.weight_slopes))
+    def composed_backward(self, history: History, gradient: Tensor, /, *_: Any) -> Sequence[Any]:
+        x, weight, targets = (each.get(self.name) for each in self._inputs)
+        return history.through(lambda x, weight: self.from_logits(wide(x), wide(weight), targets), gradient, x, weight)
+
+    def batch(self, level: Level, /, *inputs: Tensor) -> Tensor:
+        return self.from_logits(*inputs)
 
 
 class _Chunks:
@@ -224,8 +279,8 @@ class _Chunks:
     def __init__(self, rows: Tensor, weight: Tensor, for_rows: bool, for_weight: bool, boost: float) -> None:
         self._rows, self._weight = rows.detach(), weight.detach()
         self._for_weight, self._boost = for_weight, boost
-        self.row_slopes = allocate(rows.shape, float32) if for_rows else None
-        self.weight_slopes: Tensor | None = None
+        self.row_gradients = allocate(rows.shape, float32) if for_rows else None
+        self.weight_gradients: Tensor | None = None
 
     def run(self, targets: Tensor, ignore_index: int) -> Tensor:
         # Padded rows let every kernel use vector loads, whatever the number of classes.
@@ -245,7 +300,7 @@ class _Chunks:
         name, rows, weight = "linear_cross_entropy", self._rows[piece], self._weight
         count, classes = targets.size, weight.shape[0]
         slopes = logits = product(rows, transposed(weight), float32, (count, padded))
-        with_gradient = self._for_weight or self.row_slopes is not None
+        with_gradient = self._for_weight or self.row_gradients is not None
         in_place = with_gradient and weight.dtype is float32
         writes = {"losses": allocate((count,), float32)}
         if not with_gradient:
@@ -264,10 +319,10 @@ class _Chunks:
             fault=target_fault(name),
         )
         slopes = slopes[:, :classes]
-        if self.row_slopes is not None:
-            overwrite(self.row_slopes[piece], product(slopes, weight, float32))
-        if self._for_weight and self.weight_slopes is None:
-            self.weight_slopes = product(transposed(slopes), rows, float32)
-        elif self.weight_slopes is not None:
-            self.weight_slopes += product(transposed(slopes), rows, float32)
+        if self.row_gradients is not None:
+            overwrite(self.row_gradients[piece], product(slopes, weight, float32))
+        if self._for_weight and self.weight_gradients is None:
+            self.weight_gradients = product(transposed(slopes), rows, float32)
+        elif self.weight_gradients is not None:
+            self.weight_gradients += product(transposed(slopes), rows, float32)
         return writes["losses"]

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wgtensor.dtypes import is_float
-from wgtensor.graph.nodes import record
 from wgtensor.kernels.core import ArrayLike, as_tensor
-from wgtensor.kernels.generator import BITS, draw, next_key
-from wgtensor.ops.views import applied
+from wgtensor.kernels.generator import BITS, key_words, next_key
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import gate, random_counter
+from wgtensor.ops.writes import applied
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 # The threshold has 31 bits, so that it can stand for a probability of 1.
-_MASKED = f"select(a * scale, 0.0, ({BITS}.x >> 1u) < threshold)"
+_MASKED = f"select(g * scale, 0.0, ({BITS}.x >> 1u) < threshold)"
 
 
+@public_op
 def dropout(x: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """While training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
 
@@ -35,9 +37,5 @@ def dropout(x: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool =
     if inplace:
         return applied("dropout", lambda each: dropout(each, p), x, inplace)
     scale, threshold = 1 / (1 - float(p)) if p < 1 else 0.0, np.uint32(round(float(p) * 2**31))
-
-    def masked(a: Tensor, key: Tensor) -> Tensor:
-        return draw("dropout", _MASKED, a.dtype, a.shape, key, a=a, scale=scale, threshold=threshold)
-
-    key = next_key()
-    return record("dropout", masked(x, key), (x,), lambda gradient, key: (masked(gradient, key),), (key,))
+    index = random_counter("dropout", x.shape)
+    return gate("dropout", _MASKED, x, **key_words(next_key()), index=index, scale=scale, threshold=threshold)

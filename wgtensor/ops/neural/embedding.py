@@ -6,13 +6,16 @@ import operator
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops.arrays.selection import checked, gather, integer_indices
+from wgtensor.ops.op import public_op
+from wgtensor.ops.raw import evaluate
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 
+@public_op
 def embedding(ids: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Tensor:
     """The row of `weight` for each id, with shape `(*ids.shape, width)`. Row `padding_idx` gets no gradient.
 
@@ -32,5 +35,5 @@ def embedding(ids: ArrayLike, weight: ArrayLike, padding_idx: int | None = None)
     learning_rows = None
     if padding_idx is not None:
         code = "select(row, -1, row == padding)"
-        learning_rows = compute("embedding", code, dtypes.int32, row=rows, padding=int(padding_idx) % size)
+        learning_rows = evaluate("embedding", code, dtypes.int32, row=rows, padding=int(padding_idx) % size)
     return gather("embedding", weight, rows, learning_rows=learning_rows)

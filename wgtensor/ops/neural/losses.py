@@ -9,61 +9,68 @@ from typing import TYPE_CHECKING
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType, float32
 from wgtensor.graph.modes import autocast_mode
-from wgtensor.graph.nodes import record
 from wgtensor.kernels.core import (
     ArrayLike,
     allocate,
     as_float,
     as_tensor,
-    compute,
     dense,
     download,
     filled,
-    with_layout,
 )
-from wgtensor.ops.formula import Formula
+from wgtensor.ops.batching import Level
+from wgtensor.ops.formula import Formula, piecewise
+from wgtensor.ops.math.elementwise import CLIP, divide, maximum
+from wgtensor.ops.math.exponentials import exp, log, log1p, logaddexp, sigmoid
 from wgtensor.ops.neural.cross_entropy import check_labels, checked_targets, target_fault
+from wgtensor.ops.op import Op, Result, public_op
+from wgtensor.ops.raw import evaluate, gate
 from wgtensor.ops.views import broadcast_to
 from wgtensor.stream import kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-_SQUARED = Formula("mse_loss", "(a - b) * (a - b)", ("2.0 * (a - b) * g", "2.0 * (b - a) * g"))
-_ABSOLUTE = Formula("l1_loss", "float_abs(a - b)", ("float_sign(a - b) * g", "float_sign(b - a) * g"))
+_SQUARED = Formula(
+    "mse_loss", "(a - b) * (a - b)", (lambda g, a, b: 2.0 * (a - b) * g, lambda g, a, b: 2.0 * (b - a) * g)
+)
+_ABSOLUTE = Formula(
+    "l1_loss", "float_abs(a - b)", (piecewise("float_sign(a - b) * g"), piecewise("float_sign(b - a) * g"))
+)
 _HUBER = Formula(
     "huber_loss",
     "select(c * (abs(a - b) - 0.5 * c), 0.5 * (a - b) * (a - b), abs(a - b) < c)",
-    ("float_min(float_max(a - b, -c), c) * g", "float_min(float_max(b - a, -c), c) * g", None),
+    (lambda g, a, b, c: CLIP(a - b, -c, c) * g, lambda g, a, b, c: CLIP(b - a, -c, c) * g, None),
 )
-_SURPRISE = Formula("log_loss", "-float_log(a + b)", ("float_divide(-g, a + b)", None))
+_SURPRISE = Formula("log_loss", "-float_log(a + b)", (lambda g, a, b: divide(-g, a + b), None))
 # As in PyTorch, the logarithms stop at -100 so that a confident mistake stays finite.
-_LOG_P, _LOG_NOT_P = "float_max(float_log(a), -100.0)", "float_max(float_log1p(-a), -100.0)"
 _BINARY = Formula(
     "binary_cross_entropy",
-    f"(b - 1.0) * {_LOG_NOT_P} - b * {_LOG_P}",
-    ("g * (a - b) / max(a * (1.0 - a), 1e-12)", f"g * ({_LOG_NOT_P} - {_LOG_P})"),
+    "(b - 1.0) * float_max(float_log1p(-a), -100.0) - b * float_max(float_log(a), -100.0)",
+    (
+        lambda g, a, b: g * (a - b) / maximum(a * (1.0 - a), 1e-12),
+        lambda g, a: g * (maximum(log1p(-a), -100.0) - maximum(log(a), -100.0)),
+    ),
 )
-_IF_TRUE, _IF_FALSE = "float_logaddexp(-a, 0.0)", "float_logaddexp(a, 0.0)"
 _BINARY_LOGITS = Formula(
     "binary_cross_entropy_with_logits",
-    f"c * b * {_IF_TRUE} + (1.0 - b) * {_IF_FALSE}",
+    "c * b * float_logaddexp(-a, 0.0) + (1.0 - b) * float_logaddexp(a, 0.0)",
     (
-        "g * ((1.0 - b) * float_sigmoid(a) - c * b * float_sigmoid(-a))",
-        f"g * (c * {_IF_TRUE} - {_IF_FALSE})",
-        f"g * b * {_IF_TRUE}",
+        lambda g, a, b, c: g * ((1.0 - b) * sigmoid(a) - c * b * sigmoid(-a)),
+        lambda g, a, c: g * (c * logaddexp(-a, 0.0) - logaddexp(a, 0.0)),
+        lambda g, a, b: g * b * logaddexp(-a, 0.0),
     ),
 )
 _DIVERGENCES = {
     False: Formula(
         "kl_div",
         "select(b * (float_log(b) - a), 0.0, magnitude_bits(b) == 0u)",
-        ("-g * b", "g * (float_log(b) + 1.0 - a)"),
+        (lambda g, b: -g * b, lambda g, a, b: g * (log(b) + 1.0 - a)),
     ),
     True: Formula(
         "kl_div",
         "select(float_exp(b) * (b - a), 0.0, is_inf(b) && sign_bit(b))",
-        ("-g * float_exp(b)", "g * float_exp(b) * (b - a + 1.0)"),
+        (lambda g, b: -g * exp(b), lambda g, a, b: g * exp(b) * (b - a + 1.0)),
     ),
 }
 
@@ -86,7 +93,7 @@ def _pair(name: str, input: ArrayLike, target: ArrayLike, broadcasts: bool = Tru
         if not broadcasts:
             raise ValueError(message)
         shape = layout.broadcast_shapes((x.shape, y.shape), name)
-        warnings.warn(f"{message}; they broadcast to {shape}, which is rarely meant", stacklevel=3)
+        warnings.warn(f"{message}; they broadcast to {shape}, which is rarely meant", stacklevel=4)
     return x.astype(float32, copy=False), y.astype(float32, copy=False), dtypes.promote(x.dtype, y.dtype)
 
 
@@ -96,6 +103,7 @@ def _spread(name: str, weight: ArrayLike, like: Tensor) -> Tensor:
     return factors
 
 
+@public_op
 def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Tensor:
     """The squared error. As for every loss, `reduction` is "mean", "sum" or "none".
 
@@ -106,12 +114,14 @@ def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") ->
     return _reduced("mse_loss", _SQUARED(x, y), reduction, dtype)
 
 
+@public_op
 def l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Tensor:
     """The absolute error."""
     x, y, dtype = _pair("l1_loss", input, target)
     return _reduced("l1_loss", _ABSOLUTE(x, y), reduction, dtype)
 
 
+@public_op
 def huber_loss(input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to an error of `delta`, and a straight line beyond it."""
     if not delta > 0:
@@ -120,6 +130,7 @@ def huber_loss(input: ArrayLike, target: ArrayLike, reduction: str = "mean", del
     return _reduced("huber_loss", _HUBER(x, y, float(delta)), reduction, dtype)
 
 
+@public_op
 def smooth_l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """`huber_loss` with `delta=beta`, divided by `beta`."""
     if not beta >= 0:
@@ -129,6 +140,7 @@ def smooth_l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mea
     return _reduced("smooth_l1_loss", losses, reduction, dtype)
 
 
+@public_op
 def binary_cross_entropy(
     input: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -139,6 +151,7 @@ def binary_cross_entropy(
     return _reduced(name, losses if weight is None else losses * _spread(name, weight, x), reduction, dtype)
 
 
+@public_op
 def binary_cross_entropy_with_logits(
     input: ArrayLike,
     target: ArrayLike,
@@ -154,6 +167,7 @@ def binary_cross_entropy_with_logits(
     return _reduced(name, losses if weight is None else losses * _spread(name, weight, x), reduction, dtype)
 
 
+@public_op
 def kl_div(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`target * (log(target) - input)`, for log-probabilities `input`.
 
@@ -169,32 +183,43 @@ def kl_div(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_
 def _is_class(labels: Tensor, shape: layout.Shape, axis: int, ignored: int | None) -> Tensor:
     """A mask of `shape` that is true where the position on `axis` is the label."""
     position = layout.strided(shape, tuple(int(each == axis) for each in range(len(shape))), 0)
-    column = with_layout(dense(labels), layout.dense((*shape[:axis], 1, *shape[axis + 1 :])))
+    column = labels.reshape((*shape[:axis], 1, *shape[axis + 1 :]))
     skipped = -1 if ignored is None else ignored
     code = "i32(label) == position && position != skipped"
-    return compute("is_class", code, dtypes.bool_, label=column, position=position, skipped=skipped)
+    return evaluate("is_class", code, dtypes.bool_, label=column, position=position, skipped=skipped)
 
 
-def _pick(name: str, scores: Tensor, labels: Tensor, axis: int, ignored: int | None) -> Tensor:
+class _Pick(Op):
     """Each label's score in float32, from the classes on `axis`."""
-    shape = scores.shape
-    out = allocate(labels.shape, float32)
-    params = {"count": out.size, "classes": shape[axis], "inner": math.prod(shape[axis + 1 :])}
-    stream.launch(
-        kernel("loss/pick.wgsl", name),
-        layout.ceil_div(out.size, 256),
-        reads={"scores": scores, "labels": dense(labels)},
-        writes={"out": out},
-        params={**params, "scores": scores._layout, "ignores": int(ignored is not None), "ignored": ignored or 0},
-        fault=target_fault(name),
-    )
 
-    def backward(gradient: Tensor, labels: Tensor) -> tuple[Tensor]:
-        column = gradient.reshape((*shape[:axis], 1, *shape[axis + 1 :]))
-        mask = _is_class(labels, shape, axis, ignored)
-        return (compute(f"{name}_backward", "select(0.0, g, mask != 0u)", float32, g=column, mask=mask),)
+    __slots__ = ("axis", "ignored", "name", "shape")
+    composes = True
 
-    return record(name, out, (scores,), backward, (labels,))
+    def __init__(self, name: str, axis: int, ignored: int | None) -> None:
+        self.name, self.axis, self.ignored = name, axis, ignored
+
+    def forward(self, scores: Tensor, labels: Tensor) -> Result:
+        shape = self.shape = scores.shape
+        out = allocate(labels.shape, float32)
+        params = {"count": out.size, "classes": shape[self.axis], "inner": math.prod(shape[self.axis + 1 :])}
+        params |= {"ignores": int(self.ignored is not None), "ignored": self.ignored or 0}
+        stream.launch(
+            kernel("loss/pick.wgsl", self.name),
+            layout.ceil_div(out.size, 256),
+            reads={"scores": scores, "labels": dense(labels)},
+            writes={"out": out},
+            params={**params, "scores": scores._layout},
+            fault=target_fault(self.name),
+        )
+        return out, (labels,)
+
+    def backward(self, gradient: Tensor, /, labels: Tensor) -> tuple[Tensor, None]:
+        column = gradient.reshape((*self.shape[: self.axis], 1, *self.shape[self.axis + 1 :]))
+        mask = _is_class(labels, self.shape, self.axis, self.ignored)
+        return gate(f"{self.name}_backward", "select(0.0, g, mask != 0u)", column, mask=mask), None
+
+    def batch(self, level: Level, /, scores: Tensor, labels: Tensor) -> Tensor:
+        return level.hide(self.changed(axis=self.axis + 1)(level.show(scores), level.show(labels)))
 
 
 def _labels(name: str, target: ArrayLike, scores: Tensor, axis: int, ignored: int | None = None) -> Tensor:
@@ -205,6 +230,7 @@ def _labels(name: str, target: ArrayLike, scores: Tensor, axis: int, ignored: in
     return labels
 
 
+@public_op
 def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -221,11 +247,12 @@ def nll_loss(
     factors = filled((classes,), 1, float32) if weight is None else as_float(weight, name)
     if factors.shape != (classes,):
         raise ValueError(f"{name}: the weight has shape {factors.shape}, but there are {classes} classes")
-    shares = _pick(name, broadcast_to(factors, (*labels.shape, classes)), labels, labels.ndim, ignored)
-    losses = (0 - _pick(name, scores, labels, axis, ignored)) * shares
+    shares = _Pick(name, labels.ndim, ignored)(broadcast_to(factors, (*labels.shape, classes)), labels)
+    losses = (0 - _Pick(name, axis, ignored)(scores, labels)) * shares
     return _reduced(name, losses, reduction, scores.dtype, shares.sum() if reduction == "mean" else None)
 
 
+@public_op
 def log_loss(probs: ArrayLike, targets: ArrayLike, eps: float = 1e-15, *, reduction: str = "mean") -> Tensor:
     """`-log(p + eps)`, where `p` is the probability of each target. The classes are on the last axis of `probs`.
 
@@ -236,10 +263,11 @@ def log_loss(probs: ArrayLike, targets: ArrayLike, eps: float = 1e-15, *, reduct
         raise ValueError(f"log_loss: eps must not be negative, but is {eps}")
     scores = as_float(probs, "log_loss")
     labels = _labels("log_loss", targets, scores, scores.ndim - 1)
-    picked = _pick("log_loss", scores, labels, scores.ndim - 1, None)
+    picked = _Pick("log_loss", scores.ndim - 1, None)(scores, labels)
     return _reduced("log_loss", _SURPRISE(picked, float(eps)), reduction, scores.dtype)
 
 
+@public_op
 def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     """An int32 row for each label, with a 1 at that label. Without `num_classes` it reads the largest one back.
 
@@ -254,6 +282,6 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
         raise ValueError(f"one_hot: num_classes must be positive, not {num_classes}")
     shape = layout.as_shape((*labels.shape, num_classes), "one_hot")
     # Picking from a table of ones checks the labels' range.
-    ones = _pick("one_hot", broadcast_to(filled((), 1, float32), shape), labels, labels.ndim, None)
+    ones = _Pick("one_hot", labels.ndim, None)(broadcast_to(filled((), 1, float32), shape), labels)
     mask = _is_class(labels, shape, labels.ndim, None)
-    return compute("one_hot", "i32(mask) * i32(one)", dtypes.int32, mask=mask, one=ones.reshape((*labels.shape, 1)))
+    return evaluate("one_hot", "i32(mask) * i32(one)", dtypes.int32, mask=mask, one=ones.reshape((*labels.shape, 1)))

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wgtensor import layout
 from wgtensor.dtypes import DType, float32, int32
-from wgtensor.graph.nodes import needs_grad, record
-from wgtensor.kernels.core import ArrayLike, allocate, as_float, dense, with_layout
+from wgtensor.graph.nodes import needs_grad
+from wgtensor.kernels.core import ArrayLike, allocate, as_float, compute, dense, with_layout
 from wgtensor.kernels.product import sum_splits
 from wgtensor.kernels.windows import PerAxis, Window, check_rank, per_axis
 from wgtensor.layout import Shape, ceil_div
 from wgtensor.ops.arrays.indexing import take_along_axis
+from wgtensor.ops.arrays.selection import elements_along, gather
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op
 from wgtensor.stream import kernel, stream
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _MAX_RUN = 1024
 
 
+@public_op
 def max_pool1d(
     input: ArrayLike,
     kernel_size: PerAxis,
@@ -40,6 +44,7 @@ def max_pool1d(
     return _max_pool("max_pool1d", 1, input, (kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
 
+@public_op
 def max_pool2d(
     input: ArrayLike,
     kernel_size: PerAxis,
@@ -57,6 +62,7 @@ def max_pool2d(
     return _max_pool("max_pool2d", 2, input, (kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
 
+@public_op
 def avg_pool1d(
     input: ArrayLike,
     kernel_size: PerAxis,
@@ -69,6 +75,7 @@ def avg_pool1d(
     return _avg_pool("avg_pool1d", 1, input, (kernel_size, stride, padding, 1, ceil_mode), count_include_pad, None)
 
 
+@public_op
 def avg_pool2d(
     input: ArrayLike,
     kernel_size: PerAxis,
@@ -86,11 +93,13 @@ def avg_pool2d(
     return _avg_pool("avg_pool2d", 2, input, settings, count_include_pad, divisor_override)
 
 
+@public_op
 def adaptive_avg_pool1d(input: ArrayLike, output_size: PerAxis) -> Tensor:
     """As `adaptive_avg_pool2d`, for (batch, channels, length)."""
     return _adaptive_avg_pool("adaptive_avg_pool1d", 1, input, output_size)
 
 
+@public_op
 def adaptive_avg_pool2d(input: ArrayLike, output_size: int | Sequence[int | None]) -> Tensor:
     """Means over the windows that turn the height and width into `output_size`, where None keeps a size.
 
@@ -144,9 +153,9 @@ def _passes(name: str, rank: int, shape: Shape, kind: Literal["max", "average"],
 def _max_pool(name: str, rank: int, x: ArrayLike, settings: Any, return_indices: bool) -> Any:
     x = as_float(x, name)
     passes = _passes(name, rank, x.shape, "max", settings)
-    out, indices = _pool(name, x, x.ndim - 1, passes[-1], x.dtype, return_indices)
+    out, indices = _Pool(name, x.ndim - 1, passes[-1], x.dtype, return_indices)(x)
     if rank == 2:
-        out, rows = _pool(name, out, x.ndim - 2, passes[0], x.dtype, return_indices)
+        out, rows = _Pool(name, x.ndim - 2, passes[0], x.dtype, return_indices)(out)
         if return_indices:
             # A dilated window may miss the input altogether, and its row then lies past the end.
             indices = rows * x.shape[-1] + take_along_axis(indices, rows.clip(0, x.shape[-2] - 1), axis=-2)
@@ -184,22 +193,60 @@ def _adaptive_avg_pool(name: str, rank: int, x: ArrayLike, sizes: Any) -> Tensor
 def _average(name: str, x: Tensor, passes: list[_Pass]) -> Tensor:
     dtype = x.dtype
     if len(passes) == 2:
-        x, _ = _pool(name, x, x.ndim - 1, passes[1], float32)
-    return _pool(name, x, x.ndim - len(passes), passes[0], dtype)[0]
+        x, _ = _Pool(name, x.ndim - 1, passes[1], float32)(x)
+    return _Pool(name, x.ndim - len(passes), passes[0], dtype)(x)[0]
 
 
-def _pool(name: str, x: Tensor, axis: int, windows: _Pass, dtype: DType, locates: bool = False) -> tuple[Tensor, Any]:
-    """One pass, and for maxima their indices along the axis, if those are wanted or needed."""
-    out, sources = _forward(name, x, axis, windows, dtype, windows.kind == "max" and (locates or needs_grad(x)))
-    shape, x_dtype = x.shape, x.dtype
+class _Pool(Op):
+    """One pass. Its second result is the indices of maxima along the axis, if those are wanted or needed."""
 
-    def backward(gradient: Tensor, sources: Tensor | None) -> tuple[Tensor]:
-        reads = {"g": dense(gradient)} | ({} if sources is None else {"sources": sources})
+    __slots__ = ("_unpool", "axis", "dtype", "locates", "name", "windows")
+    composes = True
+
+    def __init__(self, name: str, axis: int, windows: _Pass, dtype: DType, locates: bool = False) -> None:
+        self.name, self.axis, self.windows, self.dtype, self.locates = name, axis, windows, dtype, locates
+
+    def forward(self, x: Tensor) -> Result:
+        locates = self.windows.kind == "max" and (self.locates or needs_grad(x))
+        out, sources = _forward(self.name, x, self.axis, self.windows, self.dtype, locates)
+        self._unpool = _Unpool(self.name, self.axis, self.windows, x.dtype)
+        return (out, sources), (sources,)
+
+    def backward(self, gradient: Tensor, /, sources: Tensor | None) -> tuple[Tensor]:
+        return (self._unpool(gradient, sources),)
+
+    def batch(self, level: Level, /, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        out, sources = self.changed(axis=self.axis + 1)(level.show(x))
+        return level.hide(out), None if sources is None else level.hide(sources)
+
+
+class _Unpool(Op):
+    """The gradient of a pass. It is linear, and its own gradient is that pass with the same maxima chosen."""
+
+    __slots__ = ("axis", "dtype", "name", "windows")
+    composes = True
+
+    def __init__(self, name: str, axis: int, windows: _Pass, dtype: DType) -> None:
+        self.name, self.axis, self.windows, self.dtype = name, axis, windows, dtype
+
+    def forward(self, g: Tensor, sources: Tensor | None) -> Result:
+        axis, windows = self.axis, self.windows
+        shape = (*g.shape[:axis], windows.length, *g.shape[axis + 1 :])
+        reads = {"g": dense(g)} | ({} if sources is None else {"sources": dense(sources)})
         trips = min(ceil_div(windows.span * windows.parts, windows.stride) + 1, windows.positions)
-        parts, _ = _launch("backward", f"{name}_backward", reads, shape, axis, windows, trips, x_dtype)
-        return (parts if trips <= _MAX_RUN else sum_splits(parts, x_dtype, shape),)
+        parts, _ = _launch("backward", f"{self.name}_backward", reads, shape, axis, windows, trips, self.dtype)
+        return parts if trips <= _MAX_RUN else sum_splits(parts, self.dtype, shape), (sources,)
 
-    return record(name, out, (x,), backward, (sources,)), sources
+    def backward(self, gradient: Tensor, /, sources: Tensor | None) -> tuple[Tensor, None]:
+        if sources is None:
+            return _Pool(self.name, self.axis, self.windows, gradient.dtype)(gradient)[0], None
+        inside = compute(self.name, "select(-1, i, i < length)", int32, i=sources, length=self.windows.length)
+        elements = elements_along(gradient.shape, inside, self.axis, self.name)
+        return gather(self.name, gradient, elements, tuple(range(gradient.ndim))), None
+
+    def batch(self, level: Level, /, g: Tensor, sources: Tensor | None) -> Tensor:
+        sources = None if sources is None else level.show(sources)
+        return level.hide(self.changed(axis=self.axis + 1)(level.show(g), sources))
 
 
 def _forward(name: str, x: Tensor, axis: int, windows: _Pass, dtype: DType, locates: bool) -> tuple[Tensor, Any]:

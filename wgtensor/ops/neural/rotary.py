@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_float, compute, with_layout
 from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.layout import Layout, Shape
 from wgtensor.ops.arrays.manipulation import concat
+from wgtensor.ops.op import public_op
+from wgtensor.ops.op import record_closure as record
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 _TABLE_GRADIENTS = ("ga * a + gb * b", "gb * a - ga * b")
 
 
+@public_op
 def rotary_embedding(x: ArrayLike, cos: ArrayLike, sin: ArrayLike) -> Tensor:
     """Rotates each pair `(x[..., t, i], x[..., t, i + R/2])` by an angle, as Llama does.
 

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
+from wgtensor.graph.history import History
 from wgtensor.graph.modes import autocast_mode
-from wgtensor.graph.nodes import record
 from wgtensor.kernels.core import ArrayLike, allocate, as_float, compute, dense
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.rows import MAX_ROW_WIDTH, row_launch
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.views import permute_dims
 from wgtensor.stream import stream
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["log_softmax", "softmax"]
 
 
+@public_op
 def softmax(x: ArrayLike, /, axis: int = -1, *, dim: int | None = None) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`, without overflow. `dim` is PyTorch's name for `axis`.
 
@@ -29,6 +32,7 @@ def softmax(x: ArrayLike, /, axis: int = -1, *, dim: int | None = None) -> Tenso
     return _softmax("softmax", x, axis if dim is None else dim, is_log=False)
 
 
+@public_op
 def log_softmax(x: ArrayLike, /, axis: int = -1, *, dim: int | None = None) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     return _softmax("log_softmax", x, axis if dim is None else dim, is_log=True)
@@ -42,22 +46,41 @@ def _softmax(name: str, x: ArrayLike, axis: int, is_log: bool) -> Tensor:
     if axis != last:
         swap = [{axis: last, last: axis}.get(each, each) for each in range(x.ndim)]
         return permute_dims(_softmax(name, permute_dims(x, swap), last, is_log), swap)
+    return _Softmax(name, is_log)(x)
 
-    dtype, x_dtype = dtypes.float32 if autocast_mode.get() else x.dtype, x.dtype
-    if x.shape[-1] > MAX_ROW_WIDTH:
-        out = _wide_forward(name, x, is_log, dtype)
-    else:
-        out = _run("softmax", name, is_log, dtype, x=x)
 
-    def backward(gradient: Tensor, y: Tensor) -> tuple[Tensor]:
-        label = f"{name}_backward"
+class _Softmax(Op):
+    """Along the last axis."""
+
+    __slots__ = ("_x_dtype", "is_log", "name")
+
+    def __init__(self, name: str, is_log: bool) -> None:
+        self.name, self.is_log = name, is_log
+
+    def forward(self, x: Tensor) -> Result:
+        dtype, self._x_dtype = dtypes.float32 if autocast_mode.get() else x.dtype, x.dtype
+        if x.shape[-1] > MAX_ROW_WIDTH:
+            out = _wide_forward(self.name, x, self.is_log, dtype)
+        else:
+            out = _run("softmax", self.name, self.is_log, dtype, x=x)
+        return out, (out,)
+
+    def backward(self, gradient: Tensor, /, y: Tensor) -> tuple[Tensor]:
+        label = f"{self.name}_backward"
         if y.shape[-1] <= MAX_ROW_WIDTH:
-            return (_run("softmax_backward", label, is_log, x_dtype, y=y, g=gradient),)
-        terms = compute(label, "g" if is_log else "g * y", dtypes.float32, g=gradient, y=y)
-        code = "g - exp(y) * sum" if is_log else "y * (g - sum)"
-        return (compute(label, code, x_dtype, g=gradient, y=y, sum=reduce(terms, "sum", (last,))),)
+            return (_run("softmax_backward", label, self.is_log, self._x_dtype, y=y, g=gradient),)
+        terms = compute(label, "g" if self.is_log else "g * y", dtypes.float32, g=gradient, y=y)
+        code = "g - exp(y) * sum" if self.is_log else "y * (g - sum)"
+        return (compute(label, code, self._x_dtype, g=gradient, y=y, sum=reduce(terms, "sum", (y.ndim - 1,))),)
 
-    return record(name, out, (x,), backward, (out,))
+    def composed_backward(self, history: History, gradient: Tensor, /, y: Tensor) -> tuple[Tensor]:
+        g, y = wide(gradient), wide(history.output(y))
+        if self.is_log:
+            return (g - y.exp() * g.sum(-1, keepdims=True),)
+        return (y * (g - (g * y).sum(-1, keepdims=True)),)
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        return level.hide(self.changed()(level.show(x)))
 
 
 def _run(template: str, label: str, is_log: bool, dtype: DType, **inputs: Tensor) -> Tensor:

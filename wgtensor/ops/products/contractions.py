@@ -15,6 +15,7 @@ from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops.arrays.manipulation import diagonal, moveaxis
 from wgtensor.ops.formula import promoted
+from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing import reductions
 from wgtensor.ops.views import astype, permute_dims, reshape
 
@@ -159,6 +160,7 @@ def _best_pair(terms: Sequence[_Term], output: Sequence[str], sizes: dict[str, i
     return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
+@public_op
 def einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = True) -> Tensor:
     """Einstein summation, in either of NumPy's notations. It chooses an order itself, so `optimize` is ignored.
 
@@ -194,6 +196,7 @@ def _tensordot(op: str, a: Tensor, b: Tensor, a_axes: Any, b_axes: Any) -> Tenso
     return _contract(first, second, ()).tensor
 
 
+@public_op
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) -> Tensor:
     """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two given lists of axes.
 
@@ -212,24 +215,28 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) ->
     return _tensordot("tensordot", a, b, *pair)
 
 
+@public_op
 def dot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """Sums products over the last axis of `a` and the second to last, or only, axis of `b`."""
     a, b = _common_type("dot", (a, b))
     return _tensordot("dot", a, b, -1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else a * b
 
 
+@public_op
 def inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """Sums products over the last axes of both."""
     a, b = _common_type("inner", (a, b))
     return _tensordot("inner", a, b, -1, -1) if a.ndim and b.ndim else a * b
 
 
+@public_op
 def outer(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The matrix of each element of `a` times each element of `b`."""
     a, b = _common_type("outer", (a, b))
     return reshape(a, (a.size, 1)) * reshape(b, b.size)
 
 
+@public_op
 def kron(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The Kronecker product: a block of `b` for each element of `a`, scaled by that element."""
     a, b = _common_type("kron", (a, b))
@@ -249,6 +256,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
     return astype(reductions.sum(products, -1, products.dtype), a.dtype, copy=False)
 
 
+@public_op
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast.
 
@@ -259,6 +267,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     return _vecdot("vecdot", a, b, axis)
 
 
+@public_op
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The dot product of two tensors, flattened."""
     a, b = _common_type("vdot", (a, b))

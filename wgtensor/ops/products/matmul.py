@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
-from wgtensor.graph.nodes import needs_grad, record
+from wgtensor.graph.history import History
+from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, with_layout
 from wgtensor.kernels.product import product
 from wgtensor.kernels.reducer import reduce, sum_to_shape
 from wgtensor.layout import Shape
+from wgtensor.ops.batching import Level
 from wgtensor.ops.formula import promoted
+from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.precision import operand, product_dtype
-from wgtensor.ops.views import matrix_transpose, reshape
+from wgtensor.ops.views import astype, matrix_transpose, reshape, unbroadcast
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -28,9 +31,9 @@ def transposed(x: Tensor) -> Tensor:
     return with_layout(x, layout.permute(x._layout, (*range(rank - 2), rank - 1, rank - 2)))
 
 
-def as_matrix(x: Tensor) -> Tensor:
-    """All axes but the last merged into one, with no history."""
-    shape = (math.prod(x.shape[:-1]), x.shape[-1])
+def as_matrix(x: Tensor, shape: Shape | None = None) -> Tensor:
+    """All axes but the last merged into one, or the elements under `shape`, with no history."""
+    shape = shape or (math.prod(x.shape[:-1]), x.shape[-1])
     through = layout.reshape(x._layout, shape)
     return with_layout(converted(x), layout.dense(shape)) if through is None else with_layout(x, through)
 
@@ -40,6 +43,7 @@ def _batched(a: Tensor, b: Tensor, dtype: DType, batch: Shape) -> Tensor:
     return product(a, with_layout(b, layout.broadcast(b._layout, batch + b.shape[-2:], "matmul")), dtype)
 
 
+@public_op
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The matrix product `x1 @ x2`, with NumPy's rules for vectors and for stacks of matrices.
 
@@ -53,13 +57,13 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not align: the inner sizes differ")
     dtype = product_dtype(a, b)
     if dtype is dtypes.bool_:
-        return converted(matmul(converted(a, dtypes.int32), converted(b, dtypes.int32)), dtype)
+        return astype(matmul(astype(a, dtypes.int32), astype(b, dtypes.int32)), dtype)
     if not dtypes.is_float(dtype):
         a, b = promoted(a, dtype, "matmul"), promoted(b, dtype, "matmul")
     if b.ndim == 1:
-        return _linear("matmul", a, reshape(b, (1, b.size)), None, a.shape[:-1])
+        return _Linear("matmul", a.shape[:-1])(a, reshape(b, (1, b.size)), None)
     if b.ndim == 2:
-        return _linear("matmul", a, b, None, (*a.shape[:-1], b.shape[1]), weight_is_transposed=True)
+        return _Linear("matmul", (*a.shape[:-1], b.shape[1]), weight_is_transposed=True)(a, b, None)
     if a.ndim == 1:
         return matmul(matrix_transpose(b), a)
 
@@ -67,19 +71,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         batch = layout.broadcast_shapes((a.shape[:-2], b.shape[:-2]), "matmul")
     except ValueError:
         raise ValueError(f"matmul: the batch axes of shapes {a.shape} and {b.shape} cannot be broadcast") from None
-    first, second = operand(a, dtype), operand(b, dtype)
-    (a_shape, a_dtype), (b_shape, b_dtype) = (a.shape, a.dtype), (b.shape, b.dtype)
-
-    def backward(gradient: Tensor, first: Tensor | None, second: Tensor | None) -> list[Tensor | None]:
-        return [
-            None if second is None else sum_to_shape(_batched(gradient, transposed(second), a_dtype, batch), a_shape),
-            None if first is None else sum_to_shape(_batched(transposed(first), gradient, b_dtype, batch), b_shape),
-        ]
-
-    saved = (first if needs_grad(b) else None, second if needs_grad(a) else None)
-    return record("matmul", _batched(first, second, dtype, batch), (a, b), backward, saved)
+    return _Stacks(batch)(a, b)
 
 
+@public_op
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features).
 
@@ -94,36 +89,122 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
         raise ValueError(f"linear: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
     if any(each is not None and not dtypes.is_float(each.dtype) for each in (weight, bias)):
         raise TypeError("linear: the weight and the bias must be float32 or float16")
-    return _linear("linear", x, weight, bias, (*x.shape[:-1], weight.shape[0]))
+    return _Linear("linear", (*x.shape[:-1], weight.shape[0]))(x, weight, bias)
 
 
-def _linear(
-    name: str, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape, weight_is_transposed: bool = False
-) -> Tensor:
+class _Linear(Op):
     """A stack of rows times one matrix, run as a single product. So is the matrix's gradient."""
-    dtype = product_dtype(x, weight)
-    rows, matrix = as_matrix(operand(x, dtype)), operand(weight, dtype)
-    matrix = matrix if weight_is_transposed else transposed(matrix)
-    if bias is None:
-        out = product(rows, matrix, dtype, shape)
-    else:
-        out = compute("bias", "sums + bias", dtype, shape, sums=product(rows, matrix, dtypes.float32, shape), bias=bias)
-    x_shape, x_dtype, weight_dtype = x.shape, x.dtype, weight.dtype
-    bias_dtype = bias.dtype if bias is not None and needs_grad(bias) else None
-    out_shape = (rows.shape[0], matrix.shape[1])
 
-    def backward(gradient: Tensor, rows: Tensor | None, matrix: Tensor | None) -> list[Tensor | None]:
-        gradient = reshape(gradient, out_shape)
+    __slots__ = (
+        "_bias_dtype",
+        "_out_shape",
+        "_weight_dtype",
+        "_x_dtype",
+        "_x_shape",
+        "name",
+        "shape",
+        "weight_is_transposed",
+    )
+
+    def __init__(self, name: str, shape: Shape, weight_is_transposed: bool = False) -> None:
+        self.name, self.shape, self.weight_is_transposed = name, shape, weight_is_transposed
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Result:
+        dtype, shape = product_dtype(x, weight), self.shape
+        rows, matrix = as_matrix(operand(x, dtype)), operand(weight, dtype)
+        matrix = matrix if self.weight_is_transposed else transposed(matrix)
+        if bias is None:
+            out = product(rows, matrix, dtype, shape)
+        else:
+            sums = product(rows, matrix, dtypes.float32, shape)
+            out = compute("bias", "sums + bias", dtype, shape, sums=sums, bias=bias)
+        self._x_shape, self._x_dtype, self._weight_dtype = x.shape, x.dtype, weight.dtype
+        self._bias_dtype = bias.dtype if bias is not None and needs_grad(bias) else None
+        self._out_shape = (rows.shape[0], matrix.shape[1])
+        return out, (rows if needs_grad(weight) else None, matrix if needs_grad(x) else None)
+
+    def backward(self, gradient: Tensor, /, rows: Tensor | None, matrix: Tensor | None) -> list[Tensor | None]:
+        gradient = as_matrix(gradient, self._out_shape)
         results: list[Tensor | None] = [None, None, None]
-        if bias_dtype is not None:
-            results[2] = with_layout(reduce(gradient, "sum", (0,), bias_dtype), layout.dense(out_shape[1:]))
+        if self._bias_dtype is not None:
+            results[2] = with_layout(reduce(gradient, "sum", (0,), self._bias_dtype), layout.dense(self._out_shape[1:]))
         if rows is not None:
-            first, second = (rows, gradient) if weight_is_transposed else (gradient, rows)
-            results[1] = product(transposed(first), second, weight_dtype)
+            first, second = (rows, gradient) if self.weight_is_transposed else (gradient, rows)
+            results[1] = product(transposed(first), second, self._weight_dtype)
         # Last, so that the next node's elementwise steps can join it.
         if matrix is not None:
-            results[0] = product(gradient, transposed(matrix), x_dtype, x_shape)
+            results[0] = product(gradient, transposed(matrix), self._x_dtype, self._x_shape)
         return results
 
-    saved = (rows if needs_grad(weight) else None, matrix if needs_grad(x) else None)
-    return record(name, out, (x, weight, bias), backward, saved)
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, rows: Tensor, matrix: Tensor
+    ) -> list[Tensor | None]:
+        gradient = wide(gradient)
+        results: list[Tensor | None] = [None, None, None]
+        if history.wants(1) or history.wants(2):
+            flat = reshape(gradient, self._out_shape)
+        if history.wants(2):
+            results[2] = flat.sum(0)
+        if history.wants(1):
+            rows = reshape(wide(history.input(0, reshape(rows, self._x_shape))), rows.shape)
+            results[1] = rows.T @ flat if self.weight_is_transposed else flat.T @ rows
+        if history.wants(0):
+            weight = wide(history.input(1, matrix if self.weight_is_transposed else transposed(matrix)))
+            if gradient.ndim < len(self._x_shape):
+                gradient = gradient[..., None]
+            results[0] = _Linear(self.name, self._x_shape, not self.weight_is_transposed)(gradient, weight, None)
+        return results
+
+    def batch(self, level: Level, /, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not level.holds(weight):
+            is_own = level.holds(bias)
+            op = self.changed(shape=(level.size, *self.shape))
+            out = level.hide(op(level.show(x), weight, None if is_own else bias))
+            return astype(out + bias, out.dtype, copy=False) if is_own else out
+        rows = level.aligned(reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), 2)
+        out = level.hide(_Stacks((level.size,), not self.weight_is_transposed)(rows, level.show(weight)))
+        return reshape(out if bias is None else astype(out + bias, out.dtype, copy=False), self.shape)
+
+
+class _Stacks(Op):
+    """Stacks of matrices that broadcast to `stack`. With `transposes`, the second's are given transposed."""
+
+    __slots__ = ("_kinds", "stack", "transposes")
+    name = "matmul"
+
+    def __init__(self, stack: Shape, transposes: bool = False) -> None:
+        self.stack, self.transposes = stack, transposes
+
+    def forward(self, a: Tensor, b: Tensor) -> Result:
+        dtype, self._kinds = product_dtype(a, b), ((a.shape, a.dtype), (b.shape, b.dtype))
+        first, second = operand(a, dtype), operand(b, dtype)
+        out = _batched(first, transposed(second) if self.transposes else second, dtype, self.stack)
+        return out, (first if needs_grad(b) else None, second if needs_grad(a) else None)
+
+    def backward(self, gradient: Tensor, /, first: Tensor | None, second: Tensor | None) -> list[Tensor | None]:
+        (a_shape, a_dtype), (b_shape, b_dtype) = self._kinds
+        results: list[Tensor | None] = [None, None]
+        if second is not None:
+            second = second if self.transposes else transposed(second)
+            results[0] = sum_to_shape(_batched(gradient, second, a_dtype, self.stack), a_shape)
+        if first is not None:
+            left, right = (gradient, first) if self.transposes else (first, gradient)
+            results[1] = sum_to_shape(_batched(transposed(left), right, b_dtype, self.stack), b_shape)
+        return results
+
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, first: Tensor, second: Tensor
+    ) -> list[Tensor | None]:
+        gradient, ((a_shape, _), (b_shape, _)) = wide(gradient), self._kinds
+        results: list[Tensor | None] = [None, None]
+        if history.wants(0):
+            second = wide(history.input(1, second))
+            results[0] = unbroadcast(_Stacks(self.stack, not self.transposes)(gradient, second), a_shape)
+        if history.wants(1):
+            first = wide(history.input(0, first))
+            results[1] = unbroadcast(gradient.mT @ first if self.transposes else first.mT @ gradient, b_shape)
+        return results
+
+    def batch(self, level: Level, /, a: Tensor, b: Tensor) -> Tensor:
+        operands = [level.aligned(each, len(self.stack) + 2) for each in (a, b)]
+        return level.hide(_Stacks((level.size, *self.stack), self.transposes)(*operands))

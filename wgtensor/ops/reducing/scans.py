@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout
-from wgtensor.graph.nodes import record
+from wgtensor.graph.history import History
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, filled
 from wgtensor.kernels.scanner import Combine, scan
 from wgtensor.kernels.wraparound import check_running_sums, check_totals, numpy_widens
-from wgtensor.ops.arrays.manipulation import concat, flip
+from wgtensor.ops.arrays.manipulation import concat, flip, narrow
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.views import astype, reshape
 
 if TYPE_CHECKING:
@@ -19,7 +22,7 @@ __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 def _sum_from_end(x: Tensor, axis: int) -> Tensor:
-    return flip(scan(flip(x, axis), "sum", axis), axis)
+    return flip(_Scan("cumsum", "sum", axis)(flip(x, axis)), axis)
 
 
 def _product_gradient(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -40,6 +43,38 @@ def _product_gradient(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
     return compute(label, code, x.dtype, before=before, after=after, zeros=zeros, x=x)
 
 
+class _Scan(Op):
+    __slots__ = ("axis", "combine", "may_wrap", "name")
+
+    def __init__(self, name: str, combine: Combine, axis: int, may_wrap: bool = False) -> None:
+        self.name, self.combine, self.axis, self.may_wrap = name, combine, axis, may_wrap
+
+    def forward(self, x: Tensor) -> Result:
+        out = scan(x, self.combine, self.axis)
+        if self.may_wrap and self.combine == "sum":
+            check_running_sums(out, x)
+        elif self.may_wrap:
+            check_totals(out, scan(converted(x, dtypes.float32), self.combine, self.axis))
+        return out, () if self.combine == "sum" else (x,)
+
+    def backward(self, gradient: Tensor, /, x: Tensor | None = None) -> Sequence[Any]:
+        return (_sum_from_end(gradient, self.axis) if x is None else _product_gradient(gradient, x, self.axis),)
+
+    def composed_backward(self, history: History, gradient: Tensor, /, x: Tensor | None = None) -> Sequence[Any]:
+        return self.backward(gradient) if x is None else history.through(self._by_doubling, gradient, x)
+
+    def _by_doubling(self, x: Tensor) -> Tensor:
+        """Running products from multiplications alone, so that every derivative is right at zeros too."""
+        x, axis, size, reach = wide(x), self.axis, x.shape[self.axis], 1
+        while reach < size:
+            later = narrow(x, axis, reach, size) * narrow(x, axis, 0, size - reach)
+            x, reach = concat([narrow(x, axis, 0, reach), later], axis), 2 * reach
+        return x
+
+    def batch(self, level: Level, /, x: Tensor) -> Tensor:
+        return level.hide(self.changed(axis=self.axis + 1)(level.show(x)))
+
+
 def _cumulative(op: str, combine: Combine, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
     if axis is None or x.ndim == 0:
         x = reshape(x, x.size)
@@ -47,17 +82,9 @@ def _cumulative(op: str, combine: Combine, x: Tensor, axis: int | None, dtype: A
     may_wrap = numpy_widens(x, dtype)
     if dtype is not None:
         x = astype(x, dtypes.canonical(dtype, op), copy=False)
-    out = scan(converted(x, dtypes.int32) if x.dtype is dtypes.bool_ else x, combine, along)
-    if dtype is not None and out.dtype is not x.dtype:
-        out = converted(out, x.dtype)
-    if may_wrap and combine == "sum":
-        check_running_sums(out, x)
-    elif may_wrap:
-        check_totals(out, scan(converted(x, dtypes.float32), combine, along))
-    if combine == "sum":
-        record(op, out, (x,), lambda gradient: (_sum_from_end(gradient, along),))
-    else:
-        record(op, out, (x,), lambda gradient, x: (_product_gradient(gradient, x, along),), (x,))
+    out = _Scan(op, combine, along, may_wrap)(astype(x, dtypes.int32) if x.dtype is dtypes.bool_ else x)
+    if dtype is not None:
+        out = astype(out, x.dtype, copy=False)
     if not include_initial:
         return out
     initial = filled((*x.shape[:along], 1, *x.shape[along + 1 :]), int(combine == "prod"), out.dtype)
@@ -72,6 +99,7 @@ def _standard(combine: Combine, x: ArrayLike, axis: int | None, dtype: Any, incl
     return _cumulative(op, combine, x, axis, dtype, include_initial)
 
 
+@public_op
 def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -83,6 +111,7 @@ def cumulative_sum(
     return _standard("sum", x, axis, dtype, include_initial)
 
 
+@public_op
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -90,11 +119,13 @@ def cumulative_prod(
     return _standard("prod", x, axis, dtype, include_initial)
 
 
+@public_op
 def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sums along `axis`, or of the flattened tensor."""
     return _cumulative("cumsum", "sum", as_tensor(x, "cumsum"), axis, dtype, False)
 
 
+@public_op
 def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running products along `axis`, or of the flattened tensor."""
     return _cumulative("cumprod", "prod", as_tensor(x, "cumprod"), axis, dtype, False)

@@ -15,6 +15,7 @@ from wgtensor.layout import Axes
 from wgtensor.ops.arrays import sorting
 from wgtensor.ops.arrays.manipulation import expand_dims, moveaxis, stack
 from wgtensor.ops.math.logic import isnan, where
+from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing import reductions
 from wgtensor.ops.views import astype, reshape
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["average", "median", "nanmax", "nanmean", "nanmin", "nansum", "percentile", "quantile"]
 
 
+@public_op
 def average(x: ArrayLike, /, axis: Axes = None, weights: ArrayLike = None, *, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, with `weights` that have the shape of `x`, or of those axes."""
     x = as_float(x, "average")
@@ -40,6 +42,7 @@ def average(x: ArrayLike, /, axis: Axes = None, weights: ArrayLike = None, *, ke
     return astype(total / reductions.sum(weights, axes, keepdims=keepdims), dtype, copy=False)
 
 
+@public_op
 def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The middle element over `axis`, or the mean of the middle two. NaN if there is one.
 
@@ -49,6 +52,7 @@ def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     return _quantiles("median", x, 0.5, 1, axis, keepdims)
 
 
+@public_op
 def quantile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The value a fraction `q` of the way through the sorted elements, interpolated linearly.
 
@@ -57,6 +61,7 @@ def quantile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = Fal
     return _quantiles("quantile", x, q, 1, axis, keepdims)
 
 
+@public_op
 def percentile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `quantile`, with `q` from 0 to 100."""
     return _quantiles("percentile", x, q, 100, axis, keepdims)
@@ -95,11 +100,13 @@ def _nan_replaced(x: Tensor, value: float) -> Tensor:
     return where(isnan(x), value, x) if is_float(x.dtype) else x
 
 
+@public_op
 def nansum(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `sum`, with NaNs left out."""
     return reductions.sum(_nan_replaced(as_tensor(x, "nansum"), 0.0), axis, keepdims=keepdims)
 
 
+@public_op
 def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `mean`, with NaNs left out. NaN where nothing else is left."""
     x = as_float(x, "nanmean")
@@ -114,11 +121,13 @@ def _extreme_number(extreme: Callable[..., Tensor], x: Tensor, loser: float, axi
     return where(reductions.all(isnan(x), axis, keepdims=keepdims), math.nan, result)
 
 
+@public_op
 def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `max`, with NaNs left out. NaN where nothing else is left."""
     return _extreme_number(reductions.max, as_tensor(x, "nanmax"), -math.inf, axis, keepdims)
 
 
+@public_op
 def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `min`, with NaNs left out. NaN where nothing else is left."""
     return _extreme_number(reductions.min, as_tensor(x, "nanmin"), math.inf, axis, keepdims)

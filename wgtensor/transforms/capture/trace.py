@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from wgtensor._tensor import Tensor
 from wgtensor.errors import CaptureError
+from wgtensor.graph.history import Refusal
 from wgtensor.graph.nodes import Node, Variable, wrap
 from wgtensor.graph.trees import map_leaves
 from wgtensor.kernels.core import converted
@@ -89,7 +90,7 @@ class Trace:
                 return leaf
             recorder.stand_in(leaf._storage)
             node = leaf._graph_node()
-            has_history = node is not None and node.backward is not None
+            has_history = node is not None and node.rule is not None
             return PortView(ports.setdefault(leaf._storage, len(ports)), leaf._layout, has_history)
 
         recorder = Recorder()
@@ -271,15 +272,16 @@ def _at_edge(storage: Storage, layout: Layout, has_history: bool) -> Tensor:
     """An argument or a result. Its history is not carried over, so a gradient that reaches it must not vanish."""
     tensor = wrap(storage, layout)
     if has_history:
-        tensor._node = Node("capture", layout.shape, tensor.dtype, (), _refuse_gradient)
+        tensor._node = Node(_NO_GRADIENT, layout.shape, tensor.dtype, ())
     return tensor
 
 
-def _refuse_gradient(gradient: Tensor) -> NoReturn:
-    raise CaptureError(
-        "capture: gradients cannot flow into or out of a captured function; call backward inside it, or detach() "
-        "its arguments and results"
-    )
+_NO_GRADIENT = Refusal(
+    "capture",
+    "gradients cannot flow into or out of a captured function; call backward inside it, or detach() "
+    "its arguments and results",
+    CaptureError,
+)
 
 
 def _blank_like(storage: Storage) -> Storage:

@@ -78,12 +78,6 @@ fn float_atan2(y: f32, x: f32) -> f32 {
     return nan_if(with_sign(angle, y), !neither_nan(x, y));
 }
 
-// x / (x^2 + y^2), with no overflow on the way.
-fn angle_slope(x: f32, y: f32) -> f32 {
-    let radius = float_hypot(x, y);
-    return share_of(share_of(x, radius), radius);
-}
-
 // sqrt(1 - x^2), accurate near 1.
 fn other_leg(x: f32) -> f32 {
     return float_sqrt(opaque(1.0 - x) * opaque(1.0 + x));

@@ -31,6 +31,9 @@ class Call:
         result = function(*args, **kwargs)
         return list(result) if isinstance(result, tuple | list) else [result]
 
+    def with_arrays(self, replacements):
+        return self.apply(Call, replacements)[0]
+
     def __repr__(self):
         def brief(leaf):
             return f"{leaf.dtype}{list(leaf.shape)}" if isinstance(leaf, np.ndarray) and leaf.size > 24 else leaf
@@ -49,6 +52,9 @@ class Record:
         errors: (call, exception, pattern of its message).
         differentiable: Whether gradients flow to the float32 arrays of a call.
         replays: False for an op that must read back, such as one whose shape depends on the data.
+        loops: `vmap` runs it once an example, with a warning.
+        writes: It changes one of its arguments in place.
+        flips: Whether an array of a call is still a valid argument when reversed, which gives `vmap` a second example.
         covers: Public functions that this record stands for, if `function` only wraps them.
     """
 
@@ -59,6 +65,9 @@ class Record:
     errors: Sequence[tuple[Call, type[Exception], str]] = ()
     differentiable: bool = True
     replays: bool = True
+    loops: bool = False
+    writes: bool = False
+    flips: Callable[[np.ndarray], bool] = lambda array: True
     rtol: float = 2e-5
     atol: float = 2e-6
     name: str = ""
@@ -118,7 +127,10 @@ def expected_results(record, call):
 
 
 def check_values(record, call, make_tensor=wg.tensor):
-    results = call.apply(record.function, [make_tensor(array) for array in call.arrays()])
+    compare_values(record, call, call.apply(record.function, [make_tensor(array) for array in call.arrays()]))
+
+
+def compare_values(record, call, results):
     has_half = any(array.dtype == np.float16 for array in call.arrays())
     for result, expected in zip(results, expected_results(record, call), strict=True):
         actual = result.numpy()

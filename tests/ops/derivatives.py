@@ -134,13 +134,13 @@ def check_vmap(record, call, is_mapped):
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore" if record.loops else "error", "vmap: ")
-        results = func.vmap(function, axes)(*stacked)
+        results = func.vmap(function, axes, randomness="same")(*stacked)
         for index, example in enumerate(examples):
             harness.compare_values(record, call.with_arrays(example), [each[index] for each in results])
         trial = Trial(record, call)
         if not record.differentiable or not trial.point or not trial.reference():
             return
-        batched = func.vmap(gradients, axes)(*stacked)
+        batched = func.vmap(gradients, axes, randomness="same")(*stacked)
         for each, alone in zip(batched, gradients(*tensors(other)), strict=True):
             trial.assert_close(each[1].numpy(), alone.numpy())
 

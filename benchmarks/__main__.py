@@ -29,6 +29,7 @@ FLOAT32_SECTIONS = {
     "resnet": "models",
 }
 FLOAT16_SECTIONS = {"gpt2_mixed": "gpt2", "matmul_half": "kernels", "gpt2_compiled": "gpt2"}
+FLOAT16_SECTIONS |= dict.fromkeys(("lora_memory", "lora_nf4", "lora_step", "decoding"), "fine_tuning")
 SECTIONS = FLOAT32_SECTIONS | FLOAT16_SECTIONS
 
 

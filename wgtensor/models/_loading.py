@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wgtensor._serialization import PathLike
-from wgtensor.models import _hub, _opening, _weights
+from wgtensor.models import _hub, _opening, _storing, _weights
 from wgtensor.models._adapters import read_adapter
 from wgtensor.models._base import LanguageModel
 from wgtensor.models._decoder import Decoder, Llama
@@ -33,6 +33,7 @@ def from_pretrained(
             first the model is frozen, and trains through `add_lora`.
         revision: A branch, tag or commit on the hub.
     """
+    _storing.check_kind(weights)
     cls = _model_class(_opening.read_settings(_hub.locate(name_or_path, revision=revision)))
     return cls.from_pretrained(name_or_path, weights, revision, **config_changes)
 

@@ -138,7 +138,7 @@ def test_mixed_precision_survives_residuals_and_scores_beyond_float16(name):
         if name == "gemma3":
             block.post_attention_layernorm.weight *= 1e5
         elif name == "qwen2":
-            block.self_attn.q_proj.bias[...] = block.self_attn.k_proj.bias[...] = [0, 0, 0, 200] * 4
+            block.self_attn.q_proj.bias[3::4] = block.self_attn.k_proj.bias[3::4] = 400
         else:
             model.embed_tokens.weight *= 3e5
         expected = model.loss(IDS, TARGETS)

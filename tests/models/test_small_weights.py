@@ -1,5 +1,6 @@
 """`weights=`: loading, training through LoRA, and saving."""
 
+import copy
 import json
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.models.families import (
     token_ids,
 )
 from tests.models.test_lora import trainable
+from tests.support import counting
 from wgtensor.models import _sizes, _storing, _weights, add_lora, from_config, from_pretrained, merge_lora
 from wgtensor.models._places import Places
 from wgtensor.stream import stream
@@ -33,9 +35,9 @@ def with_lora(model):
     return model
 
 
-def gradients(model):
+def gradients(model, scale=1):
     model.zero_grad()
-    model.loss(IDS, TARGETS).backward()
+    (model.loss(IDS, TARGETS) * scale).backward()
     return [each.grad for each in trainable(model).values()]
 
 
@@ -85,6 +87,21 @@ def test_a_16_bit_weight_that_was_changed_is_saved_as_it_is(tmp_path):
     assert_close(
         saved["model.layers.0.self_attn.k_proj.weight"], model.layers[0].self_attn.k_proj.weight * wg.ones(()), 0
     )
+
+
+def test_16_bit_queries_keys_and_values_decode_in_one_product():
+    def kernels(model):
+        wg.synchronize()
+        with counting() as count:
+            model._next_logits(wg.tensor(IDS[:, :1]), cache, position).numpy()
+        return count.kernels
+
+    model, position = from_config(DECODERS["qwen2"], "bfloat16"), wg.tensor(0)
+    cache = model._new_cache(2, 8)
+    randomize(model.named_parameters())
+    apart = copy.deepcopy(model)
+    assert model.generate(IDS, 4).tolist() == apart.generate(IDS, 4).tolist()
+    assert kernels(model) <= kernels(apart) - 2 * model.config.num_hidden_layers
 
 
 def test_refusals():
@@ -161,10 +178,10 @@ def test_recomputing_from_16_bit_inputs_keeps_less_and_never_overflows():
     model = with_lora(from_config(DECODERS["gemma3"] | {"num_hidden_layers": 4}, "nf4"))
     model.layers[1].post_feedforward_layernorm.weight[0] = 1e6
     with wg.autocast():
-        logits, expected = model(IDS).detach(), gradients(model)
+        logits, expected = model(IDS).detach(), gradients(model, 2**16)
         model.gradient_checkpointing = True
         assert_close(model(IDS), logits, 0.01)
-        for actual, wanted in zip(gradients(model), expected, strict=True):
+        for actual, wanted in zip(gradients(model, 2**16), expected, strict=True):
             assert_close(actual, wanted, 0.03)
 
     def held(model):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import wgtensor as wg
 from wgtensor import nn
 from wgtensor._tensor import Tensor
-from wgtensor.models import _storing
+from wgtensor.models import _stacking, _storing
 from wgtensor.models._base import LanguageModel
 from wgtensor.models._config import ACTIVATIONS, ModelConfig
 from wgtensor.models._decoder_config import DecoderConfig
@@ -87,7 +87,7 @@ class Attention(nn.Module):
     def _project(self, x: Tensor) -> list[Tensor]:
         config = self.config
         if not config.fused_projections:
-            return [self.q_proj(x), self.k_proj(x), self.v_proj(x)]
+            return _stacking.project((self.q_proj, self.k_proj, self.v_proj), x)
         queries, keys = config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
         return wg.split(self.qkv_proj(x), [queries, queries + keys], axis=-1)
 

@@ -14,7 +14,7 @@ from wgtensor import dtypes, nn
 from wgtensor._serialization import PathLike
 from wgtensor._tensor import Tensor
 from wgtensor.layout import Shape
-from wgtensor.models import _hub, _llmc, _saving, _storing, _weights
+from wgtensor.models import _hub, _llmc, _saving, _stacking, _storing, _weights
 from wgtensor.models._adapters import load_adapter
 from wgtensor.models._config import ModelConfig, is_token_list
 from wgtensor.models._hub import CONFIG, GENERATION_CONFIG, Location, read_json
@@ -117,25 +117,34 @@ def open_model(
 def _fill(model: LanguageModel, stored: Mapping[str, Stored], weights: str, origin: Path) -> None:
     parameters, hollow = dict(model.named_parameters()), _hollow_matrices(model)
     shapes = {name: each.shape for name, each in parameters.items()} | hollow
-    is_ready = any(each.quantised for each in stored.values())
-    for name, each in _weights.matched(stored, shapes, model._naming, origin).items():
-        weight, kind = parameters[name], "float32"
-        if name not in hollow:
-            _copy(each, weight)
-        elif each.quantised is not None and weights == "nf4":
-            _storing.put(model, name, each.quantised())
+    stored = _weights.matched(stored, shapes, model._naming, origin)
+    is_ready, kinds = any(each.quantised for each in stored.values()), dict.fromkeys(stored, "float32")
+    for name in stored.keys() - hollow:
+        _copy(stored[name], parameters[name])
+    for name, shape in hollow.items():
+        each, is_table = stored[name], _is_table(model, name)
+        own = each.dtype.name if each.dtype.itemsize == 2 else "float32" if is_ready else "bfloat16"
+        kinds[name] = _storing.kind_of(shape, is_table, weights, own)
+        if kinds[name] == "nf4" and each.quantised is not None:
+            _put(model, name, each.quantised())
             continue
-        else:
-            own = each.dtype.name if each.dtype.itemsize == 2 else "float32" if is_ready else "bfloat16"
-            is_table = _is_table(model, name)
+        if kinds[name] == "nf4" and is_ready:
             # The layers that a ready-quantised checkpoint left out are those that take it worst.
-            is_spared = is_ready and weights == "nf4" and not is_table
-            kind = own if is_spared else _storing.kind_of(shapes[name], is_table, weights, own)
-            _storing.put(model, name, weight := frozen_weight(shapes[name], kind, each.rows))
-        if weights != "float32" and kind != each.dtype.name:
-            _saving.remember_original(weight, each)
+            kinds[name] = own
+        _put(model, name, frozen_weight(shape, kinds[name], each.rows))
     if weights != "float32":
         model.requires_grad_(False)
+        for name, weight in _storing.named_weights(model):
+            if name in stored and kinds[name] != stored[name].dtype.name:
+                _saving.remember_original(weight, stored[name])
+
+
+def _put(model: LanguageModel, name: str, weight: Any) -> None:
+    _storing.put(model, name, weight)
+    # At once, so that the next block takes the buffers that this frees.
+    if name.endswith(".v_proj.weight"):
+        attention = model.get_submodule(name.removesuffix(".v_proj.weight"))
+        _stacking.stack((attention.q_proj, attention.k_proj, attention.v_proj))
 
 
 def _copy(stored: Stored, parameter: Tensor) -> None:
@@ -163,7 +172,7 @@ def random_model(cls: type[Model], config: Any, weights: str) -> Model:
         model = cls(config)
     for name, shape in _hollow_matrices(model).items():
         kind = _storing.kind_of(shape, _is_table(model, name), weights)
-        _storing.put(model, name, frozen_weight(shape, kind, partial(_random_rows, shape, model._deviation(name))))
+        _put(model, name, frozen_weight(shape, kind, partial(_random_rows, shape, model._deviation(name))))
     return model.requires_grad_(False)
 
 

@@ -11,7 +11,6 @@ import importlib.util
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 import wgtensor as wg
 from wgtensor import models
@@ -20,6 +19,8 @@ from wgtensor.models._storing import WEIGHT_KINDS
 
 
 def token_rows(name: str, text: str, rows: int, length: int) -> np.ndarray:
+    from tokenizers import Tokenizer
+
     ids = Tokenizer.from_file(str(companion_folder(name) / TOKENIZER)).encode(text).ids
     if len(ids) < rows * (length + 1):
         raise ValueError(f"the text has {len(ids)} tokens, too few for {rows} rows of {length}")

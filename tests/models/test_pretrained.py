@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
-from tests.models.families import assert_agrees_with_transformers, in_transformers, peers
+from benchmarks import weights_quality
+from tests.models.families import assert_agrees_with_transformers, assert_close, in_transformers, peers
 from wgtensor import optim
 from wgtensor.models import from_pretrained
 from wgtensor.models._hub import locate
@@ -17,13 +18,16 @@ GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 OVERFIT_LOSSES = [5.270007, 4.059707, 3.375123, 2.800783, 2.315382, 1.849029, 1.394656, 0.999147, 0.624080, 0.376511]
 
 
-def pretrained(name):
-    tokenizers = pytest.importorskip("tokenizers")
+def downloaded(name):
     try:
-        folder = locate(name, weights=True)
+        return locate(name, weights=True)
     except (OSError, ImportError) as error:
         pytest.skip(str(error))
-    return from_pretrained(name), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def pretrained(name, weights="float32"):
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(str(downloaded(name) / "tokenizer.json"))
+    return from_pretrained(name, weights), tokenizer
 
 
 @pytest.mark.parametrize(("mixed", "tolerance"), [(False, 2e-3), (True, 0.05)], ids=["float32", "mixed"])
@@ -58,6 +62,22 @@ def test_smollm2_logits_and_gradients_agree_with_transformers():
     tokens = np.array([tokenizer.encode("<|im_start|>user\nName a colour.<|im_end|>\n<|im_start|>").ids])
     assert model.config.pad_token_id in tokens[:, :-1]
     assert_agrees_with_transformers(model, in_transformers(model.source), tokens[:, :-1], tokens[:, 1:], 1e-3)
+
+
+def test_smollm2_360m_on_bfloat16_weights_agrees_with_transformers():
+    torch, _ = peers()
+    model, tokenizer = pretrained("HuggingFaceTB/SmolLM2-360M", "bfloat16")
+    twin, ids = in_transformers(model.source), [tokenizer.encode("The capital of France is").ids]
+    assert_close(model(ids), twin(torch.tensor(ids)).logits)
+    assert model.generate(ids, 3).tolist() == twin.generate(torch.tensor(ids), max_new_tokens=3).tolist()
+
+
+def test_nf4_costs_smollm2_what_bitsandbytes_does(shared_data):
+    pytest.importorskip("bitsandbytes")
+    text, folder = shared_data("tinyshakespeare.txt").read_text()[:1000], downloaded(SMOLLM2)
+    tokens = weights_quality.token_rows(folder, text, 1, 64)
+    expected = weights_quality.bitsandbytes_loss(folder, tokens)
+    assert weights_quality.our_loss(folder, "nf4", tokens) == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2])

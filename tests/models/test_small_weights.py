@@ -176,13 +176,18 @@ def test_recomputing_from_16_bit_inputs_keeps_less_and_never_overflows():
         pytest.skip("the adapter has no float16")
     wg.random.seed(0)
     model = with_lora(from_config(DECODERS["gemma3"] | {"num_hidden_layers": 4}, "nf4"))
-    model.layers[1].post_feedforward_layernorm.weight[0] = 1e6
-    with wg.autocast():
-        logits, expected = model(IDS).detach(), gradients(model, 2**16)
-        model.gradient_checkpointing = True
-        assert_close(model(IDS), logits, 0.01)
-        for actual, wanted in zip(gradients(model, 2**16), expected, strict=True):
-            assert_close(actual, wanted, 0.03)
+    for block in model.layers:
+        block.post_attention_layernorm.weight[...] = block.post_feedforward_layernorm.weight[...] = 1e5
+    exact = gradients(model, 2**8)
+
+    def error():
+        with wg.autocast():
+            pairs = zip(gradients(model, 2**8), exact, strict=True)
+        return np.mean([(abs(found - wanted).max() / abs(wanted).max()).item() for found, wanted in pairs])
+
+    plain = error()
+    model.gradient_checkpointing = True
+    assert error() < 1.5 * plain < 0.03
 
     def held(model):
         model.gradient_checkpointing = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -123,14 +124,16 @@ def lora_step() -> Iterator[Row]:
     yield Row("The same beside PEFT with compiled layers", "ms", ours, 1e3 * peer_seconds(lambda: step(*batch)), 1.0)
 
 
+def _decoding_rows(name: str, weights: str, at_least: float) -> Iterator[Row]:
+    model, prompt, count = random_model(name, weights), np.arange(1, 17), 8 if is_small() else 240
+    for manner, sampling in (("greedy", {}), ("sampled", {"temperature": 0.8, "top_k": 50, "top_p": 0.9})):
+        with wg.autocast():
+            # The first token comes from the prompt's own pass, whose time is taken off.
+            short, long = (seconds(partial(model.generate, prompt, n, **sampling)) for n in (1, count + 1))
+        row = f"Decoding {name}'s shape, {weights}, batch 1, {manner}"
+        yield Row(row, "tokens/s", count / (long - short), at_least=at_least, is_absolute=True)
+
+
 def decoding() -> Iterator[Row]:
-    prompt, count = np.arange(1, 17), 8 if is_small() else 240
-    for name, weights, at_least in (("Llama 3.2 1B", "bfloat16", 750), ("Llama 3.1 8B", "nf4", 200)):
-        model = random_model(name, weights)
-        for manner, sampling in (("greedy", {}), ("sampled", {"temperature": 0.8, "top_k": 50, "top_p": 0.9})):
-            with wg.autocast():
-                # The time of a call that ends with the prompt's own token is not decoding.
-                short, long = (seconds(lambda: model.generate(prompt, n, **sampling)) for n in (1, count + 1))  # noqa: B023
-            row = f"Decoding {name}'s shape, {weights}, batch 1, {manner}"
-            yield Row(row, "tokens/s", count / (long - short), at_least=at_least, is_absolute=True)
-        del model
+    yield from _decoding_rows("Llama 3.2 1B", "bfloat16", 750)
+    yield from _decoding_rows("Llama 3.1 8B", "nf4", 200)

@@ -105,7 +105,7 @@ def test_16_bit_queries_keys_and_values_decode_in_one_product():
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match="weights must be one of .* not 'int4'"):
+    with pytest.raises(ValueError, match=r"weights must be one of .* not 'int4'"):
         from_pretrained("anything", weights="int4")
     with pytest.raises(ValueError, match="is quantised; save_pretrained"):
         merge_lora(with_lora(from_config(GPT2_SETTINGS, "nf4")))
@@ -166,7 +166,7 @@ def test_checkpoints_that_bitsandbytes_quantised(settings, is_nested, tmp_path):
 
     path = tmp_path / "ready" / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"quantization_config": {"quant_method": "gptq"}}))
-    with pytest.raises(ValueError, match="quantization_config .'gptq'. is not implemented"):
+    with pytest.raises(ValueError, match=r"quantization_config \('gptq'\) is not implemented"):
         from_pretrained(tmp_path / "ready")
 
 

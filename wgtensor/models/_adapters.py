@@ -86,7 +86,7 @@ def save_adapter(model: nn.Module, folder: PathLike) -> None:
         "fan_in_fan_out": bool(naming.transposed),
         "inference_mode": True,
     }
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, layer in layers.items():
         tensors |= {f"{_PREFIX}{name}.lora_A.weight": layer.lora_a, f"{_PREFIX}{name}.lora_B.weight": layer.lora_b}
     folder.mkdir(parents=True, exist_ok=True)

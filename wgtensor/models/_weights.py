@@ -126,7 +126,7 @@ def _gather_quantised(tensors: dict[str, Stored], state_name: str) -> None:
     def load() -> Any:
         absmax, levels, *tables = (part.array() for part in parts)
         try:
-            nested = (*tables, state["nested_blocksize"], state["nested_offset"]) if is_nested else None
+            nested: Any = (*tables, state["nested_blocksize"], state["nested_offset"]) if is_nested else None
             return from_bitsandbytes(shape, codes.array().view(np.uint8), absmax, levels, state["blocksize"], nested)
         except (ValueError, LookupError, TypeError) as error:
             raise damaged(error) from None

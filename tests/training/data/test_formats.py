@@ -128,6 +128,8 @@ def test_text_wins_over_other_layouts_and_says_so(load):
         ({"prompt": "A", "completion": " "}, "no answer to train on"),
         ({"prompt": {}, "completion": "B"}, '"prompt" must be a string'),
         ({"prompt": "\ud83d", "completion": "B"}, "half of a Unicode character"),
+        ({"instruction": None, "input": "A", "output": "B"}, "has input, output"),
+        ({"instruction": "", "output": "B"}, '"instruction" is empty'),
         ({"messages": []}, "is empty"),
         ({"messages": "Hi"}, "must be a list"),
         ({"messages": ["Hi"]}, "message 1: must be an object"),

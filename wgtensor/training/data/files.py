@@ -128,7 +128,8 @@ def _reasons_to_pass_over(folder: Path, files: list[Path], options: DataOptions)
 
 
 def _reasons_by_contents(folder: Path, files: list[Path], options: DataOptions) -> dict[Path, str]:
-    reasons, kinds = {}, set()
+    reasons: dict[Path, str] = {}
+    kinds: set[str] = set()
     for path in filter(lambda each: holds_records(each, options), files):
         # Other JSON files and tables are often only notes about the data.
         is_data = suffix_of(path) in (".jsonl", ".ndjson", ".parquet") or _split_of(path.name) is not None

@@ -20,11 +20,11 @@ TITLES = {
     "completion": "prompt and completion",
 }
 # The fields by which each layout is known. The last one of each holds the answer.
-_FIELDS = {
+_FIELDS: dict[str, list[tuple[str, ...]]] = {
     "messages": [("messages",)],
     "sharegpt": [("conversations",), ("conversation",)],
     "alpaca": [("instruction", "output"), ("instruction", "response")],
-    "completion": [("prompt", "completion"), ("prompt", "response"), ("question", "answer"), ("input", "output")],
+    "completion": [("prompt", "completion"), ("prompt", "response"), ("question", "answer")],
 }
 _ROLES = {each: each for each in ("system", "developer", "user", "assistant", "tool", "ipython")}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot", "function_call"), "assistant")
@@ -84,10 +84,10 @@ def chat_of(record: dict[str, Any], layout: str | None) -> tuple[str, Chat]:
     """The record's layout, which must be `layout` if that is given, and its chat."""
     fields = {_plain(name): value for name, value in record.items() if value is not None}
     wanted = [(each, names) for each in ([layout] if layout else _FIELDS) for names in _FIELDS[each]]
-    found, names = next((each for each in wanted if fields.keys() >= set(each[1])), ("", ()))
-    if not found:
+    if not (fitting := [each for each in wanted if fields.keys() >= set(each[1])]):
         needed = ", or ".join(" and ".join(_FIELDS[each][0]) for each in ([layout] if layout else _FIELDS))
         raise ValueError(f"an example needs {needed}, but this record has {_listed(fields)}")
+    found, names = fitting[0]
     values = [fields[name] for name in names]
     is_pair = found == "completion" and not any(isinstance(each, list) for each in values)
     if len(names) == 1:
@@ -96,11 +96,12 @@ def chat_of(record: dict[str, Any], layout: str | None) -> tuple[str, Chat]:
         prompt, completion = map(_turns, values, names, ("user", "assistant"))
         messages = [each | {"weight": 0} if each["role"] == "assistant" else each for each in prompt] + completion
     else:
-        prompt_text, answer = map(_string, values, names)
-        context = _string(fields.get("input") or fields.get("context", ""), "input") if found == "alpaca" else ""
-        messages = _history(fields) + _exchange(
-            f"{prompt_text}\n\n{context}" if context.strip() else prompt_text, answer
-        )
+        question, answer = map(_string, values, names)
+        if found == "alpaca":
+            context = _string(fields.get("input") or fields.get("context", ""), "input")
+            if not (question := "\n\n".join(filter(str.strip, (question, context)))):
+                raise ValueError('"instruction" is empty')
+        messages = _history(fields) + _exchange(question, answer)
     if (system := _string(fields.get("system", ""), "system")).strip() and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": system}, *messages]
     tools = _list(fields.get("tools") or [], "tools")
@@ -117,11 +118,11 @@ def _string(value: object, name: str) -> str:
     return value
 
 
-def _parsed(value: object) -> Any:
+def _parsed(value: Any) -> Any:
     """A table's cell holds a list as JSON or, from pandas, as Python."""
     for parse in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(value)  # type: ignore[operator]
+            return parse(value)
     return value
 
 
@@ -164,7 +165,7 @@ def _message(given: object) -> Message:
     if not isinstance(given, dict):
         raise ValueError(f'must be an object such as {{"role": "user", "content": "..."}}, not {_shown(given)}')
     renamed = {"from": "role", "value": "content"}
-    message = {renamed.get(key, key): value for key, value in given.items() if value is not None}
+    message = {renamed.get(key, str(key)): value for key, value in given.items() if value is not None}
     role = message.get("role")
     if not isinstance(role, str) or _plain(role) not in _ROLES:
         raise ValueError(f"its role must be system, user, assistant or tool, not {_shown(role)}")

@@ -11,6 +11,7 @@ from tests.export.support import byte_model
 from wgtensor.cli import main
 from wgtensor.export._byte_model import training_step
 from wgtensor.models import from_pretrained
+from wgtensor.training.data.tokenizers import ByteTokenizer
 
 pytestmark = pytest.mark.slow
 
@@ -113,10 +114,12 @@ def test_a_byte_model_keeps_text_as_text_trains_and_returns_to_python(page, site
     losses = [[step(*page_batch(TEXT.encode(), n, 4, 16)).item()] for n in range(20)]
     np.testing.assert_allclose(numbers(LOSS, page.text_content("#log")), losses, rtol=0, atol=1e-4)
 
-    for button in ("#download", "#download-config"):
+    for button in ("#download", "#download-config", "#download-tokenizer", "#download-tokenizer-config"):
         with page.expect_download() as download:
             page.click(button)
         download.value.save_as(tmp_path / "trained" / download.value.suggested_filename)
+    for name, contents in ByteTokenizer().files().items():
+        assert (tmp_path / "trained" / name).read_bytes() == contents
     trained, batch = from_pretrained(tmp_path / "trained"), page_batch(TEXT.encode(), 20, 4, 16)
     assert trained.loss(*batch).item() == pytest.approx(model.loss(*batch).item(), abs=1e-4)
 

@@ -110,6 +110,8 @@ wgtensorPage.start((program) => {
   addTask("generate", "train", "Generating…", generate);
   addTask("train", "generate", "Training…", train);
   element("download").addEventListener("click", () => wgtensorPage.reporting(downloadWeights));
-  element("download-config").addEventListener("click", () => download("config.json", "config.json"));
+  for (const button of document.querySelectorAll("[data-file]")) {
+    button.addEventListener("click", () => download(button.dataset.file, button.dataset.file));
+  }
   addEventListener("beforeunload", (event) => hasUnsavedTraining && event.preventDefault());
 });

@@ -1,9 +1,11 @@
 import itertools
+import json
 
 import numpy as np
 import pytest
 
 from tests.cli.support import small_config
+from tests.training.data.styles import write_tokenizer
 from tests.training.support import write_bpe, write_llmc_tokenizer
 from wgtensor.cli.terminal import harmless
 from wgtensor.models import GPT2
@@ -11,8 +13,15 @@ from wgtensor.stream import stream
 
 
 def speaks(monkeypatch, tokens):
-    steps = [np.array(token) for token in tokens]
-    monkeypatch.setattr(GPT2, "generate_stream", lambda self, ids, count, **_: itertools.islice(steps, count))
+    """Has the model give `tokens`, and collects its prompts."""
+    prompts = []
+
+    def generate_stream(self, ids, count, **options):
+        prompts.append(ids)
+        return itertools.islice(map(np.array, tokens), count)
+
+    monkeypatch.setattr(GPT2, "generate_stream", generate_stream)
+    return prompts
 
 
 @pytest.mark.parametrize("flags", ["--greedy", "--temperature 0", "--top-k 1", "--top-p 1e-6"])
@@ -55,3 +64,20 @@ def test_llmcs_files_generate_with_no_prompt(cli, tmp_path, monkeypatch):
     assert cli("generate --model model.bin").out == "to be to\n"
     assert "--tokenizer" in cli("generate --model model.bin hello", status=1).err
     assert "outside the model's vocabulary" in cli("generate --model model.bin hi --tokenizer bytes", status=1).err
+
+
+def test_generation_starts_and_stops_with_the_models_own_tokens(cli, tmp_path, monkeypatch):
+    native = write_tokenizer(tmp_path / "model", "base")
+    GPT2(small_config(284, None)).save_pretrained(tmp_path / "model")
+    start, *stops = map(native.token_to_id, ("<s>", "</s>", "<|im_end|>", "z"))
+    (tmp_path / "model/generation_config.json").write_text(json.dumps({"eos_token_id": stops[1:]}))
+    for stop in stops:
+        prompts = speaks(monkeypatch, [native.token_to_id("A"), stop, native.token_to_id("B")])
+        assert cli("generate --model model").out == "A\n" and prompts == [[start]]
+
+
+def test_weights_that_are_not_finite_are_an_error(cli, pretrained):
+    pretrained.ln_f.weight.data[0] = np.nan
+    pretrained.save_pretrained("broken")
+    result = cli("generate --model broken ab --greedy", status=1)
+    assert "not finite" in result.err and result.out == "ab"

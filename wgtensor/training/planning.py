@@ -15,6 +15,7 @@ from wgtensor.models._hub import ADAPTER_CONFIG, find, read_json
 from wgtensor.models._loading import config_from_dict, fingerprint, read_config
 from wgtensor.models._sizes import lora_parameter_count
 from wgtensor.training.data import DataOptions, Dataset, Source, find_data
+from wgtensor.training.data.examples import NO_TEMPLATE
 from wgtensor.training.data.tokenizer_lookup import (
     GPT2_NAME,
     GPT2_VOCAB_SIZE,
@@ -112,7 +113,8 @@ class Planning:
         if not settings.merge and folder.weights.exists():
             raise ValueError(f"--no-merge would leave {folder.weights} behind the adapter; move it elsewhere first")
         # The folder holds the tokenizer and the template that the run began with.
-        self._find_data(dataclasses.replace(settings, chat_template=given.get("chat_template")))
+        template = NO_TEMPLATE if settings.chat_template == NO_TEMPLATE else given.get("chat_template")
+        self._find_data(dataclasses.replace(settings, chat_template=template))
         self._find_tokenizer(None, str(folder.path), folder.path, config)
         self._check(settings, config)
         peak, data = self._peak(settings), self._prepare_data(config)

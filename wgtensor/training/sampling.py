@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from wgtensor.models import LanguageModel, from_pretrained
+from wgtensor.models import LanguageModel
 from wgtensor.models._loading import read_config
 from wgtensor.training.data.tokenizer_lookup import decoder_for, encoder_for, folder_of, load_tokenizer
 from wgtensor.training.data.tokenizers import Tokenizer
 
 
-def load_for_sampling(
-    name: str, tokenizer_name: str | None, has_prompt: bool
-) -> tuple[LanguageModel, Tokenizer | None]:
-    """The tokenizer is found first, because that fails sooner than the weights load."""
-    vocab_size = read_config(name).vocab_size
-    find = encoder_for if has_prompt else decoder_for
-    tokenizer = load_tokenizer(tokenizer_name) if tokenizer_name else find(name, folder_of(name), vocab_size)
-    return from_pretrained(name), tokenizer
+def tokenizer_for_sampling(model: str, name: str | None, has_prompt: bool) -> Tokenizer | None:
+    """Find this before the weights are loaded, because it fails sooner."""
+    vocab_size, find = read_config(model).vocab_size, encoder_for if has_prompt else decoder_for
+    return load_tokenizer(name) if name else find(model, folder_of(model), vocab_size)
 
 
 def sample_text(
@@ -27,17 +23,28 @@ def sample_text(
 ) -> Iterator[str]:
     """What follows `prompt`, in whole characters. With no tokenizer, the tokens' numbers."""
     ids = _encoded(prompt, tokenizer) or _document_start(model, tokenizer)
-    if max(ids) >= model.config.vocab_size:
+    check_prompt(ids, model)
+    stops = stop_tokens(model, tokenizer) if stops_at_end else ()
+    tokens = until(stops, map(int, model.generate_stream(ids, count, **sampling)))
+    return (f"{token} " for token in tokens) if tokenizer is None else tokenizer.decode_stream(tokens, ids)
+
+
+def stop_tokens(model: LanguageModel, tokenizer: Tokenizer | None) -> set[int]:
+    """The model's, and the one that training put at the end of each document."""
+    ends = [*tokenizer.special.stops, tokenizer.end_of_text] if tokenizer else []
+    return {*model.stop_tokens, *(each for each in ends if each is not None)}
+
+
+def until(stops: Collection[int], tokens: Iterable[int]) -> Iterator[int]:
+    return itertools.takewhile(lambda token: token not in stops, tokens)
+
+
+def check_prompt(ids: list[int], model: LanguageModel) -> None:
+    if max(ids, default=0) >= model.config.vocab_size:
         raise ValueError(
             f"the prompt has token {max(ids)}, outside the model's vocabulary of {model.config.vocab_size}; "
             "the tokenizer is not this model's"
         )
-    ends = model.config.eos_token_id if stops_at_end else None
-    ends = [] if ends is None else [ends] if isinstance(ends, int) else ends
-    tokens = itertools.takewhile(
-        lambda token: token not in ends, map(int, model.generate_stream(ids, count, **sampling))
-    )
-    return (f"{token} " for token in tokens) if tokenizer is None else tokenizer.decode_stream(tokens, ids)
 
 
 def _encoded(prompt: str, tokenizer: Tokenizer | None) -> list[int]:
@@ -49,7 +56,7 @@ def _encoded(prompt: str, tokenizer: Tokenizer | None) -> list[int]:
 
 
 def _document_start(model: LanguageModel, tokenizer: Tokenizer | None) -> list[int]:
-    marker = model.config.bos_token_id if tokenizer is None else tokenizer.end_of_text
-    if marker is not None and 0 <= marker < model.config.vocab_size:
-        return [marker]
+    start = [model.config.bos_token_id] if tokenizer is None else tokenizer.document_start
+    if start and all(each is not None and 0 <= each < model.config.vocab_size for each in start):
+        return start
     return _encoded("\n", tokenizer) or [0]

@@ -122,7 +122,7 @@ def write_tokenizer(folder, name):
     native, parts = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers
     if style.sentencepiece:
         native.pre_tokenizer = parts.Metaspace(prepend_scheme="first")
-        native.decoder = tokenizers.decoders.Metaspace(prepend_scheme="never")
+        native.decoder = tokenizers.decoders.Metaspace(prepend_scheme="first")
         alphabet = ["\n", *map(chr, range(33, 127))]
     else:
         native.pre_tokenizer, native.decoder = parts.ByteLevel(add_prefix_space=False), tokenizers.decoders.ByteLevel()

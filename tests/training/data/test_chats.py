@@ -34,7 +34,9 @@ def style(tmp_path):
 def answers(native, example):
     """The text of each run of trained tokens."""
     runs = itertools.groupby(zip(*example, strict=True), lambda each: each[1])
-    return [native.decode([each for each, _ in run], skip_special_tokens=False) for trained, run in runs if trained]
+    # Behind another token, since some decoders drop a space at the start.
+    behind = [[native.token_to_id("a"), *(each for each, _ in run)] for trained, run in runs if trained]
+    return [each[1:] for each in native.decode_batch(behind, skip_special_tokens=False)]
 
 
 @pytest.mark.parametrize("name", WITH_TEMPLATES)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wgtensor.models._hub import CONFIG, read_json
+from wgtensor.models._hub import CONFIG, GENERATION_CONFIG, read_json
 from wgtensor.training.data.templates import SETTINGS_FILE
 
-GENERATION_FILE = "generation_config.json"
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>")
 
 
@@ -42,7 +41,7 @@ class SpecialTokens:
         stated = [native.token_to_id(named["eos_token"])] if "eos_token" in named else []
         # A config's default may be an ordinary token of this tokenizer, which ends nothing.
         added = native.get_added_tokens_decoder()
-        listed = [each for name in (GENERATION_FILE, CONFIG) for each in listed_ends(settings_in(folder / name))]
+        listed = [each for name in (GENERATION_CONFIG, CONFIG) for each in listed_ends(settings_in(folder / name))]
         stops = [each for each in (*stated, *(token for token in listed if token in added)) if each is not None]
         usual_end = next((each for each in (*map(native.token_to_id, _USUAL_ENDS), *stated) if each is not None), None)
         end = stops[0] if stops else usual_end

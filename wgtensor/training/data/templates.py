@@ -14,12 +14,11 @@ import jinja2.nodes
 import jinja2.parser
 import jinja2.sandbox
 
-from wgtensor.models._hub import locate, read_json
+from wgtensor.models._hub import TEMPLATES, companion_folder, read_json
 from wgtensor.training.data.text import read_text
 
 SETTINGS_FILE = "tokenizer_config.json"
 TEMPLATE_FILE = "chat_template.jinja"
-MORE_TEMPLATES = "additional_chat_templates"
 DEFAULT = "default"
 #: What `{% generation %}` puts round its body, when asked to. Unicode keeps these two for a program's own use.
 ANSWER_BRACKETS = "\ufdd0", "\ufdd1"
@@ -42,10 +41,13 @@ def _in_settings(path: Path) -> dict[str, str]:
 
 def templates_in(folder: Path) -> dict[str, str]:
     """The sources of a model's templates, by name."""
-    files = {path.stem: path for path in sorted((folder / MORE_TEMPLATES).glob("*.jinja"))}
+    files = {path.stem: path for path in sorted((folder / TEMPLATES).glob("*.jinja"))}
     if (folder / TEMPLATE_FILE).is_file():
         files[DEFAULT] = folder / TEMPLATE_FILE
-    return {name: _read(path) for name, path in files.items()} or _in_settings(folder / SETTINGS_FILE)
+    sources = {name: _read(path) for name, path in files.items()}
+    if DEFAULT in sources:
+        return sources
+    return (_in_settings(folder / SETTINGS_FILE) or _in_settings(folder / "chat_template.json")) | sources
 
 
 def templates_named(name: str, own: Mapping[str, str]) -> dict[str, str]:
@@ -58,7 +60,7 @@ def templates_named(name: str, own: Mapping[str, str]) -> dict[str, str]:
     elif path.suffix in (".jinja", ".j2", ".json", ".txt"):
         raise FileNotFoundError(f"--chat-template {name}: there is no such file")
     else:
-        found = templates_in(path if path.is_dir() else locate(name))
+        found = templates_in(path if path.is_dir() else companion_folder(name))
     if not found:
         raise ValueError(f"--chat-template {name}: there is no chat template here")
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from wgtensor.models._hub import locate
+from wgtensor.models._hub import companion_folder, is_adapter
 from wgtensor.training.data.tokenizers import (
     HUB_FILE,
     LLMC_FILE,
@@ -28,7 +28,8 @@ def load_tokenizer(name: str) -> Tokenizer:
     path = Path(name).expanduser()
     if path.is_file():
         return _from_json(path, name) if path.suffix == ".json" else LlmcTokenizer(path)
-    folder = path if path.is_dir() else locate(name)
+    is_model = not path.is_dir() or is_adapter(path)
+    folder = folder_of(name) if is_model else path
     if (folder / HUB_FILE).exists():
         return _from_json(folder / HUB_FILE, name)
     if (folder / LLMC_FILE).exists():
@@ -37,8 +38,8 @@ def load_tokenizer(name: str) -> Tokenizer:
 
 
 def folder_of(model: str) -> Path:
-    path = Path(model).expanduser()
-    return path.parent if path.is_file() else locate(model)
+    """Where a model's or an adapter's tokenizer would be."""
+    return companion_folder(model)
 
 
 def encoder_for(model: str, folder: Path | None, vocab_size: int) -> Tokenizer:

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from wgtensor.errors import missing_extra
-from wgtensor.models._hub import COMPANIONS
+from wgtensor.models._hub import GENERATION_CONFIG, TEMPLATES, companion_files
 from wgtensor.training.data.corpus import Piece
-from wgtensor.training.data.special_tokens import GENERATION_FILE, SpecialTokens, listed_ends
-from wgtensor.training.data.templates import DEFAULT, MORE_TEMPLATES, SETTINGS_FILE, TEMPLATE_FILE, templates_in
+from wgtensor.training.data.special_tokens import SpecialTokens, listed_ends
+from wgtensor.training.data.templates import DEFAULT, SETTINGS_FILE, TEMPLATE_FILE, templates_in
 from wgtensor.training.data.token_files import HEADER_BYTES, TOKENIZER_MAGIC
 
 HUB_FILE = "tokenizer.json"
@@ -84,12 +84,10 @@ class Tokenizer(ABC):
         """What a model folder needs for this tokenizer, by relative path."""
         files = self._own_files()
         if self._templates is not None:
-            files = {name: data for name, data in files.items() if not name.startswith(MORE_TEMPLATES)}
+            files = {name: data for name, data in files.items() if not name.startswith(TEMPLATES)}
             for name, source in self._templates.items():
-                files[TEMPLATE_FILE if name == DEFAULT else f"{MORE_TEMPLATES}/{Path(name).name}.jinja"] = (
-                    source.encode()
-                )
-        generation = json.loads(files.get(GENERATION_FILE, "{}"))
+                files[TEMPLATE_FILE if name == DEFAULT else f"{TEMPLATES}/{Path(name).name}.jinja"] = source.encode()
+        generation = json.loads(files.get(GENERATION_CONFIG, "{}"))
         ends = listed_ends(generation)
         # An end token that only config.json names would be lost, as a run writes that file last.
         is_unnamed = not ends and self.special.end != self.special.usual_end
@@ -97,7 +95,7 @@ class Tokenizer(ABC):
             ends = [
                 each for each in (*ends, self.special.end, *self.special.stops, self._end_of_turn) if each is not None
             ]
-            files[GENERATION_FILE] = json.dumps(generation | {"eos_token_id": list(dict.fromkeys(ends))}).encode()
+            files[GENERATION_CONFIG] = json.dumps(generation | {"eos_token_id": list(dict.fromkeys(ends))}).encode()
         return files
 
     def fingerprint(self) -> list[object]:
@@ -152,7 +150,7 @@ class ByteTokenizer(_TableTokenizer):
         model = {"type": "BPE", "vocab": vocabulary, "merges": []}
         tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": byte_level, "decoder": byte_level}
         settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-        return (companions(self._folder) if self._folder else {}) | {
+        return (companion_files(self._folder) if self._folder else {}) | {
             HUB_FILE: json.dumps(tokenizer | {"model": model}).encode(),
             SETTINGS_FILE: json.dumps(settings).encode(),
         }
@@ -279,15 +277,9 @@ class HubTokenizer(Tokenizer):
         return templates_in(self._path.parent)
 
     def _own_files(self) -> dict[str, bytes]:
-        return companions(self._path.parent) | {HUB_FILE: self._path.read_bytes()}
+        return companion_files(self._path.parent) | {HUB_FILE: self._path.read_bytes()}
 
 
 def _with_offsets(native: Any, text: str) -> tuple[list[int], np.ndarray]:
     encoded = native.encode(text, add_special_tokens=False)
     return encoded.ids, np.array(encoded.offsets, np.int64).reshape(-1, 2)
-
-
-def companions(folder: Path) -> dict[str, bytes]:
-    """The files that travel with the model in `folder`, by relative path."""
-    paths = [*(folder / name for name in COMPANIONS), *sorted((folder / MORE_TEMPLATES).glob("*.jinja"))]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}

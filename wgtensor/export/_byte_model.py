@@ -69,7 +69,8 @@ def _check_is_byte_level(run: Path) -> None:
     refusal = f"{run}: cannot be exported, because the page needs a byte-level model, and"
     if (vocab_size := read_config(run).vocab_size) != 256:
         raise ExportError(
-            f"{refusal} this one has a vocabulary of {vocab_size:,} tokens, not 256. Train one with --model tiny"
+            f"{refusal} this one has a vocabulary of {vocab_size:,} tokens, not 256. Train one with --model tiny, "
+            "or add --format gguf for llama.cpp"
         )
     tokenizer = run / HUB_FILE
     is_other = tokenizer.exists() and tokenizer.read_bytes() != ByteTokenizer().files()[HUB_FILE]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+import wgtensor.nn.functional as F
 from tests.support import gpu_kernels, tight_limits
 from wgtensor.kernels.packing import NF4_LEVELS, scale_levels
 from wgtensor.nn.frozen import SplitWeight, from_bitsandbytes, frozen_weight, weight_bytes
@@ -82,12 +83,70 @@ def test_a_quantised_weight_is_read_only_and_travels_small():
         np.testing.assert_array_equal(double(each).numpy(), values * 2)
 
 
+def head_and_gradient(weight, ids, targets, bias):
+    """A tied embedding, linear layer and classifier."""
+    x = F.embedding(wg.tensor(ids), weight).float().requires_grad_()
+    logits, loss = F.linear(x, weight, bias), F.linear_cross_entropy(x, weight, targets, reduction="sum", softcap=0.5)
+    (loss + (logits.float() ** 2).mean()).backward()
+    return [each.float().numpy() for each in (x, logits, loss, x.grad)]
+
+
+def assert_acts_as_its_values(weight, rows, is_mixed=False):
+    ids, targets = np.random.default_rng(1).integers(0, weight.shape[0], (2, rows))
+    values, bias, tolerance = (
+        np.concatenate([weight[at : at + 30].float().numpy() for at in range(0, weight.shape[0], 30)]),
+        random(weight.shape[0]),
+        3e-3 if is_mixed else 1e-5,
+    )
+    x = values[ids].astype("f8")
+    z = x @ values.T
+    capped = np.tanh(2 * z)
+    shares = np.exp(capped / 2) / np.exp(capped / 2).sum(1, keepdims=True)
+    loss = -np.log(shares[range(rows), targets]).sum()
+    shares[range(rows), targets] -= 1
+    gradient = (shares * (1 - capped**2) + 2 * (z + bias) / z.size) @ values
+    with wg.autocast(is_mixed):
+        results = head_and_gradient(weight, ids, targets, bias)
+    for actual, expected in zip(results, (x, z + bias, loss, gradient), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "width", "is_mixed"),
+    [
+        ("nf4", 1, 72, False),
+        pytest.param("nf4", 20, 72, True, marks=pytest.mark.slow),
+        pytest.param("int8", 1, 68, False, marks=pytest.mark.slow),
+        pytest.param("bfloat16", 1, 72, True, marks=pytest.mark.slow),
+    ],
+)
+def test_gpu_kernels_unpack_weights_in_their_loads(kind, rows, width, is_mixed):
+    if is_mixed and not stream.caps.f16:
+        pytest.skip("needs shader-f16")
+    weight = frozen(random(250, width), kind)
+    with gpu_kernels():
+        assert_acts_as_its_values(weight, rows, is_mixed)
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float16", "int8", "nf4"])
+def test_no_copy_of_a_weight_is_made(kind):
+    weight, ids = frozen(random(256, 1024), kind), np.arange(2)
+    for is_mixed in {False, stream.caps.f16}:
+        wg.synchronize()
+        wg.reset_peak_memory_stats()
+        before = wg.memory_stats()["allocated"]
+        with wg.autocast(is_mixed):
+            head_and_gradient(weight, ids, ids, None)
+        assert wg.memory_stats()["peak_allocated"] - before < weight.size
+
+
 def test_a_weight_too_large_for_the_limits_is_split():
-    host = random(300, 64)
-    with stream.limited(binding_bytes=4096, buffer_bytes=8192):
+    host = random(150, 64)
+    with stream.limited(binding_bytes=4096, buffer_bytes=8192, max_bindings=8):
         weight = frozen(host, "int8")
         assert isinstance(weight, SplitWeight) and weight.shape == host.shape
         np.testing.assert_allclose(weight[30:50].numpy(), reference(host, "int8")[30:50], rtol=1e-6)
+        assert_acts_as_its_values(weight, 10)
 
 
 @pytest.mark.parametrize(

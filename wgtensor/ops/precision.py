@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, bfloat16, float16, float32, promote
+from wgtensor.dtypes import DType, bfloat16, float16, float32, is_half, promote
 from wgtensor.errors import DeviceError
 from wgtensor.graph.modes import Switch, autocast_mode
 from wgtensor.graph.nodes import wrap
@@ -61,6 +61,13 @@ def _refresh(master: Storage | None) -> None:
     else:
         overwrite(wrap(master.half_copy.storage, whole._layout), whole)
     master.half_copy.mark_current(master)
+
+
+def weight_operand(weight: Tensor, dtype: DType) -> Tensor:
+    """As `operand`, for a product's second matrix. If it has 16 bits or fewer, the kernel's loads convert it."""
+    if weight.dtype is dtype or is_half(weight.dtype) or weight._storage.is_packed:
+        return weight
+    return operand(weight, dtype)
 
 
 def operand(x: Tensor, dtype: DType) -> Tensor:

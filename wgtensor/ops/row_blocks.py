@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from wgtensor.dtypes import DType
+from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops.arrays.manipulation import concat
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ class RowBlocks:
         start, stop, _ = rows.indices(self.shape[0])
         parts = [block[max(start - at.start, 0) : max(stop - at.start, 0)] for at, block in placed_blocks(self)]
         return concat([part for part in parts if part.shape[0]] or parts[:1])
+
+
+def as_weight(weight: ArrayLike, op: str) -> Tensor | RowBlocks:
+    return weight if isinstance(weight, RowBlocks) else as_tensor(weight, op)
 
 
 def placed_blocks(weight: Tensor | RowBlocks) -> Iterator[tuple[slice, Tensor]]:

@@ -92,7 +92,15 @@ def cross_entropy_calls(draw):
 def linear_cross_entropy_calls(draw):
     classes, features = draw(st.sampled_from([3, 16, 131])), draw(st.sampled_from([3, 8]))
     rows = draw(st.sampled_from([(1,), (2, 3), (21,)]))
-    return Call(draw(arrays((*rows, features))), draw(arrays((classes, features))), draw(labels(rows, classes)))
+    options = draw(st.sampled_from([{}, {"reduction": "sum"}, {"softcap": 2.5}]))
+    x, weight = draw(arrays((*rows, features))), draw(arrays((classes, features)))
+    return Call(x, weight, draw(labels(rows, classes)), **options)
+
+
+def reference_linear_cross_entropy(x, weight, target, reduction="mean", softcap=None):
+    logits = (x @ weight.T).reshape(target.size, -1)
+    logits = logits if softcap is None else softcap * np.tanh(logits / softcap)
+    return reference_cross_entropy(logits, target.ravel(), reduction=reduction)
 
 
 def ids(*values):
@@ -149,9 +157,12 @@ RECORDS = [
     ),
     Record(
         linear_cross_entropy,
-        lambda x, weight, target: reference_cross_entropy((x @ weight.T).reshape(target.size, -1), target.ravel()),
+        reference_linear_cross_entropy,
         linear_cross_entropy_calls(),
-        specials=[Call(f32([[1, 2]]), f32([[1, 2]]), ids(-100))],
-        errors=[(Call(f32([[1]]), f32([[1]]), ids(1)), IndexError, "linear_cross_entropy: target 1")],
+        specials=[Call(f32([[1, 2]]), f32([[1, 2]]), ids(-100), reduction=each) for each in ("mean", "sum")],
+        errors=[
+            (Call(f32([[1]]), f32([[1]]), ids(1)), IndexError, "linear_cross_entropy: target 1"),
+            (Call(f32([[1]]), f32([[1]]), ids(0), softcap=0), ValueError, "softcap must be"),
+        ],
     ),
 ]

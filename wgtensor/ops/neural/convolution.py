@@ -102,7 +102,7 @@ def _convolve(
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"{name}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
     if any(each is not None and not is_float(each.dtype) for each in (weight, bias)):
-        raise TypeError(f"{name}: the weight and the bias must be float32 or float16")
+        raise TypeError(f"{name}: the weight and the bias must be float32, float16 or bfloat16")
     stride, dilation = per_axis(stride, rank, name, "stride"), per_axis(dilation, rank, name, "dilation")
     pairs = padding_pairs(padding, weight.shape[2:], stride, dilation, name)
     axes = zip(x.shape[-rank:], weight.shape[2:], stride, dilation, pairs, strict=True)

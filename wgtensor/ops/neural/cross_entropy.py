@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -29,14 +31,16 @@ from wgtensor.kernels.product import product
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.rows import MAX_ROW_WIDTH, row_launch
 from wgtensor.layout import ceil_div, round_up
+from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.batching import Level
 from wgtensor.ops.keywords import also_named
 from wgtensor.ops.math.logic import where
 from wgtensor.ops.neural.softmax import log_softmax, softmax
 from wgtensor.ops.op import Op, Result, public_op, wide
-from wgtensor.ops.precision import operand, product_dtype
+from wgtensor.ops.precision import operand, product_dtype, weight_operand
 from wgtensor.ops.products.matmul import as_matrix, linear, transposed
 from wgtensor.ops.raw import evaluate, gate
+from wgtensor.ops.row_blocks import RowBlocks, placed_blocks
 from wgtensor.ops.views import permute_dims
 from wgtensor.stream import Fault, stream
 
@@ -206,55 +210,72 @@ class _LabelLosses(Op):
 
 
 @public_op
-def linear_cross_entropy(input: ArrayLike, weight: ArrayLike, target: ArrayLike, *, ignore_index: int = -100) -> Tensor:
-    """The mean cross-entropy of the logits `input @ weight.T`, which are never held whole.
+def linear_cross_entropy(
+    input: ArrayLike,
+    weight: ArrayLike,
+    target: ArrayLike,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    softcap: float | None = None,
+) -> Tensor:
+    """The cross-entropy of the logits `input @ weight.T`, which are never held whole.
 
     `input` is (..., features), `weight` (classes, features) and `target` (...). It works through the rows in
-    chunks, and finds the gradients while each chunk's logits are at hand.
+    chunks, and finds the gradients while each chunk's logits are at hand. `reduction` is "mean" or "sum". With
+    `softcap`, each logit z first becomes `softcap * tanh(z / softcap)`.
 
     >>> round(F.linear_cross_entropy(wg.ones((5, 3)), wg.zeros((2, 3)), [0, 1, 0, 1, 1]).item(), 4)
     0.6931
     """
     name = "linear_cross_entropy"
-    x, weight = as_float(input, name), as_float(weight, name)
+    x, weight = as_float(input, name), weight if isinstance(weight, RowBlocks) else as_float(weight, name)
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1] or not weight.shape[0]:
         raise ValueError(f"{name}: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f'{name}: reduction must be "mean" or "sum", not {reduction!r}')
+    if softcap is not None and not 0 < softcap < math.inf:
+        raise ValueError(f"{name}: softcap must be a positive number or None, not {softcap!r}")
     classes = weight.shape[0]
     targets = checked_targets(name, target, classes, ignore_index)
     check_labels(name, targets, x.shape[:-1])
-    op = _LinearCrossEntropy(int(ignore_index))
-    return op(x, weight, targets) if x.size and classes <= 4 * MAX_ROW_WIDTH else op.from_logits(x, weight, targets)
+    op = _LinearCrossEntropy(int(ignore_index), reduction, None if softcap is None else float(softcap))
+    inputs = x, *(block for _, block in placed_blocks(weight)), targets
+    return op(*inputs) if x.size and classes <= 4 * MAX_ROW_WIDTH else op.from_logits(*inputs)
 
 
 class _LinearCrossEntropy(Op):
-    __slots__ = ("_boost", "_inputs", "_kinds", "ignore_index")
+    """Its inputs are the features, each block of the weight's rows, and the targets."""
+
+    __slots__ = ("_boost", "_inputs", "_kinds", "ignore_index", "reduction", "softcap")
     name = "linear_cross_entropy"
 
-    def __init__(self, ignore_index: int) -> None:
-        self.ignore_index = ignore_index
+    def __init__(self, ignore_index: int, reduction: str, softcap: float | None) -> None:
+        self.ignore_index, self.reduction, self.softcap = ignore_index, reduction, softcap
 
-    def from_logits(self, x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-        logits = linear(x, weight).reshape(targets.size, len(weight))
-        return cross_entropy(logits, targets.reshape(-1), ignore_index=self.ignore_index)
+    def from_logits(self, *inputs: Tensor) -> Tensor:
+        x, *blocks, targets = inputs
+        parts = [linear(x, block).reshape(targets.size, len(block)) for block in blocks]
+        logits = concat(parts, axis=1) if len(parts) > 1 else parts[0]
+        if self.softcap is not None:
+            logits = (wide(logits) / self.softcap).tanh() * self.softcap
+        return cross_entropy(logits, targets.reshape(-1), ignore_index=self.ignore_index, reduction=self.reduction)
 
-    def forward(self, x: Tensor, weight: Tensor, targets: Tensor) -> Result:
-        dtype = product_dtype(x, weight)
-        count = reduce(_counted(targets, self.ignore_index), "sum", tuple(range(targets.ndim))).reshape(())
+    def forward(self, *inputs: Tensor) -> Result:
+        x, *blocks, targets = inputs
+        dtype, count = product_dtype(x, blocks[0]), filled((), 1, float32)
+        if self.reduction == "mean":
+            count = reduce(_counted(targets, self.ignore_index), "sum", tuple(range(targets.ndim))).reshape(())
         self._boost = _HALF_BOOST if dtype is float16 else 1.0
-        rows, matrix = operand(x, dtype), operand(weight, dtype)
-        chunks = _Chunks(as_matrix(rows), matrix, needs_grad(x), needs_grad(weight), self._boost)
+        rows, matrices = operand(x, dtype), [weight_operand(block, dtype) for block in blocks]
+        chunks = _Chunks(self, as_matrix(rows), matrices, needs_grad(x), any(map(needs_grad, blocks)), self._boost)
         with switched(autocast_mode, False):
-            total = chunks.run(with_layout(dense(targets), layout.dense((targets.size,))), self.ignore_index)
+            total = chunks.run(with_layout(dense(targets), layout.dense((targets.size,))))
+        self._kinds = [(each.shape, each.dtype) for each in (x, *blocks)]
+        self._inputs = [Kept(each) for each in (rows, *matrices, targets)]
         code, kind = "select(quiet_nan(), total / count, count > 0.0)", float32 if autocast_mode.get() else dtype
-        self._kinds, self._inputs = (
-            ((x.shape, x.dtype), (weight.shape, weight.dtype)),
-            [*map(Kept, (rows, matrix, targets))],
-        )
-        return compute(self.name, code, kind, total=total, count=count), (
-            count,
-            chunks.row_gradients,
-            chunks.weight_gradients,
-        )
+        loss = compute(self.name, code, kind, total=total, count=count)
+        return loss, (count, chunks.row_gradients, *chunks.block_gradients)
 
     def backward(self, gradient: Tensor, /, count: Tensor, *sums: Tensor | None) -> list[Tensor | None]:
         label = f"{self.name}_backward"
@@ -266,63 +287,87 @@ class _LinearCrossEntropy(Op):
         return [*results, None]
 
     def composed_backward(self, history: History, gradient: Tensor, /, *_: Any) -> Sequence[Any]:
-        x, weight, targets = (each.get(self.name) for each in self._inputs)
-        return history.through(lambda x, weight: self.from_logits(wide(x), wide(weight), targets), gradient, x, weight)
+        *floats, targets = (each.get(self.name) for each in self._inputs)
+        return history.through(lambda *given: self.from_logits(*map(wide, given), targets), gradient, *floats)
 
     def batch(self, level: Level, /, *inputs: Tensor) -> Tensor:
         return self.from_logits(*inputs)
 
 
 class _Chunks:
-    """The summed loss of `rows @ weight.T`, and `boost` times its gradients where they are wanted."""
+    """The summed loss of `rows` times a weight's `blocks`, and `boost` times its gradients where they are wanted."""
 
-    def __init__(self, rows: Tensor, weight: Tensor, for_rows: bool, for_weight: bool, boost: float) -> None:
-        self._rows, self._weight = rows.detach(), weight.detach()
+    def __init__(
+        self,
+        op: _LinearCrossEntropy,
+        rows: Tensor,
+        blocks: list[Tensor],
+        for_rows: bool,
+        for_weight: bool,
+        boost: float,
+    ) -> None:
+        self._op, self._rows, self._blocks = op, rows.detach(), [block.detach() for block in blocks]
         self._for_weight, self._boost = for_weight, boost
-        self.row_gradients = allocate(rows.shape, float32) if for_rows else None
-        self.weight_gradients: Tensor | None = None
-
-    def run(self, targets: Tensor, ignore_index: int) -> Tensor:
+        edges = list(itertools.accumulate(map(len, blocks), initial=0))
+        self._columns, self._classes = list(itertools.starmap(slice, itertools.pairwise(edges))), edges[-1]
         # Padded rows let every kernel use vector loads, whatever the number of classes.
-        padded = round_up(self._weight.shape[0], 8)
-        most = max(min(MAX_LOGITS_BYTES, stream.caps.binding_bytes) // (4 * padded), 1)
+        self._padded = round_up(self._classes, 8)
+        self.row_gradients = allocate(rows.shape, float32) if for_rows else None
+        self.block_gradients: list[Tensor | None] = [None] * len(blocks)
+
+    def run(self, targets: Tensor) -> Tensor:
+        most = max(min(MAX_LOGITS_BYTES, stream.caps.binding_bytes) // (4 * self._padded), 1)
         most -= most % 128 if most > 128 else 0
         step = min(round_up(ceil_div(targets.size, ceil_div(targets.size, most)), 128), most)
-        total = None
-        for start in range(0, targets.size, step):
-            piece = slice(start, start + step)
-            part = reduce(self._run_one(piece, dense(targets[piece]), padded, ignore_index), "sum", (0,))
-            total = part if total is None else total + part
-        assert total is not None
-        return total.reshape(())
+        pieces = (slice(start, start + step) for start in range(0, targets.size, step))
+        sums = (reduce(self._run_one(piece, dense(targets[piece])), "sum", (0,)) for piece in pieces)
+        return functools.reduce(operator.add, sums).reshape(())
 
-    def _run_one(self, piece: slice, targets: Tensor, padded: int, ignore_index: int) -> Tensor:
-        name, rows, weight = "linear_cross_entropy", self._rows[piece], self._weight
-        count, classes = targets.size, weight.shape[0]
-        slopes = logits = product(rows, transposed(weight), float32, (count, padded))
+    def _logits(self, rows: Tensor) -> Tensor:
+        def block_logits(block: Tensor, width: int) -> Tensor:
+            logits = product(rows, transposed(block), float32, (len(rows), width))
+            if self._op.softcap is None:
+                return logits
+            return compute("softcap", "cap * float_tanh(z / cap)", float32, z=logits, cap=self._op.softcap)
+
+        if len(self._blocks) == 1:
+            return block_logits(self._blocks[0], self._padded)
+        logits = allocate((len(rows), self._padded), float32)
+        for columns, block in zip(self._columns, self._blocks, strict=True):
+            overwrite(logits[:, columns], block_logits(block, len(block)))
+        return logits
+
+    def _run_one(self, piece: slice, targets: Tensor) -> Tensor:
+        op, rows, count = self._op, self._rows[piece], targets.size
+        slopes = logits = self._logits(rows)
         with_gradient = self._for_weight or self.row_gradients is not None
-        in_place = with_gradient and weight.dtype is float32
+        in_place = with_gradient and rows.dtype is not float16
         writes = {"losses": allocate((count,), float32)}
         if not with_gradient:
             writes["statistics"] = allocate((count, 2), float32)
         elif not in_place:
-            slopes = writes["slopes"] = allocate((count, padded), weight.dtype)
-        variant = {"with_gradient": with_gradient, "in_place": in_place}
-        launch = row_launch(stream.caps, "cross_entropy", name, count, padded, ("logits", "slopes"), **variant)
+            slopes = writes["slopes"] = allocate(logits.shape, float16)
+        variant = {"with_gradient": with_gradient, "in_place": in_place, "is_capped": op.softcap is not None}
+        launch = row_launch(stream.caps, "cross_entropy", op.name, count, self._padded, ("logits", "slopes"), **variant)
+        params = {"classes": self._classes, "ignore_index": op.ignore_index, "boost": self._boost}
         stream.launch(
             launch.kernel,
             launch.groups,
             reads={"targets": targets} | ({} if in_place else {"logits": logits}),
             updates={"logits": logits} if in_place else {},
             writes=writes,
-            params=launch.params | {"classes": classes, "ignore_index": ignore_index, "boost": self._boost},
-            fault=target_fault(name),
+            params=launch.params | params | {"softcap": op.softcap or 0.0},
+            fault=target_fault(op.name),
         )
-        slopes = slopes[:, :classes]
-        if self.row_gradients is not None:
-            overwrite(self.row_gradients[piece], product(slopes, weight, float32))
-        if self._for_weight and self.weight_gradients is None:
-            self.weight_gradients = product(transposed(slopes), rows, float32)
-        elif self.weight_gradients is not None:
-            self.weight_gradients += product(transposed(slopes), rows, float32)
+        if with_gradient:
+            self._add_gradients(piece, [slopes[:, columns] for columns in self._columns])
         return writes["losses"]
+
+    def _add_gradients(self, piece: slice, slopes: list[Tensor]) -> None:
+        """`slopes` are the gradients of each block's logits."""
+        if self.row_gradients is not None:
+            terms = (product(each, block, float32) for each, block in zip(slopes, self._blocks, strict=True))
+            overwrite(self.row_gradients[piece], functools.reduce(operator.add, terms))
+        for number, each in enumerate(slopes if self._for_weight else ()):
+            term, total = product(transposed(each), self._rows[piece], float32), self.block_gradients[number]
+            self.block_gradients[number] = term if total is None else operator.iadd(total, term)

@@ -13,10 +13,12 @@ from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, with
 from wgtensor.kernels.product import product
 from wgtensor.kernels.reducer import reduce, sum_to_shape
 from wgtensor.layout import Shape
+from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.batching import Level
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import Op, Result, public_op, wide
-from wgtensor.ops.precision import operand, product_dtype
+from wgtensor.ops.precision import operand, product_dtype, weight_operand
+from wgtensor.ops.row_blocks import RowBlocks, as_weight, placed_blocks
 from wgtensor.ops.views import astype, matrix_transpose, reshape, unbroadcast
 
 if TYPE_CHECKING:
@@ -81,14 +83,18 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
     >>> F.linear(wg.ones((4, 3)), wg.ones((2, 3)), wg.ones(2)).shape
     (4, 2)
     """
-    x, weight = as_tensor(input, "linear"), as_tensor(weight, "linear")
+    x, weight = as_tensor(input, "linear"), as_weight(weight, "linear")
     bias = None if bias is None else as_tensor(bias, "linear")
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
         raise ValueError(f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"linear: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
     if any(each is not None and not dtypes.is_float(each.dtype) for each in (weight, bias)):
-        raise TypeError("linear: the weight and the bias must be float32 or float16")
+        raise TypeError("linear: the weight and the bias must be float32, float16 or bfloat16")
+    if isinstance(weight, RowBlocks):
+        return concat(
+            [linear(x, block, None if bias is None else bias[at]) for at, block in placed_blocks(weight)], axis=-1
+        )
     return _Linear("linear", (*x.shape[:-1], weight.shape[0]))(x, weight, bias)
 
 
@@ -111,7 +117,7 @@ class _Linear(Op):
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Result:
         dtype, shape = product_dtype(x, weight), self.shape
-        rows, matrix = as_matrix(operand(x, dtype)), operand(weight, dtype)
+        rows, matrix = as_matrix(operand(x, dtype)), weight_operand(weight, dtype)
         matrix = matrix if self.weight_is_transposed else transposed(matrix)
         if bias is None:
             out = product(rows, matrix, dtype, shape)

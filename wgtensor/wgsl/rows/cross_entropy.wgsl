@@ -38,7 +38,12 @@ fn without_padding(logits: Floats, i: u32) -> Floats {
     let share = select(quiet_nan(), 1.0 / mass, is_usable_mass(mass));
 {% call row.each(["logits"]) %}
         let wanted = select(Floats(0.0), Floats(1.0), {{ classes }} == {{ Classes }}(u32(label)));
-        let slope = (exp(without_padding(logits, i) - peak) * share - wanted) * params.boost;
+        var slope = (exp(without_padding(logits, i) - peak) * share - wanted) * params.boost;
+{% if is_capped %}
+        // The logits are softcap * tanh(z / softcap), and the gradient is for z.
+        let fraction = logits / params.softcap;
+        slope *= (1.0 - fraction) * (1.0 + fraction);
+{% endif %}
         {{ "logits" if in_place else "slopes" }}_set(start + i, select(Floats(0.0), slope, is_counted));
 {% endcall %}
 {% endif %}

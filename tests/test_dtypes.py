@@ -104,6 +104,28 @@ def test_bfloat16_parameters_train():
     assert (weight.grad.dtype, weight.tolist()) == (wg.bfloat16, [-0.25, -0.25, 0, 0.25, 0.25])
 
 
+def test_a_scalar_is_not_rounded_out_of_range():
+    x = wg.tensor([500.0, 0.0, np.inf], wg.float16, requires_grad=True)
+    assert_same(x / 100_000, np.array([0.005, 0, np.inf], "f2"))
+    assert_same(x * 1e-8, np.array([5e-6, 0, np.inf], "f2"))
+    assert_same(66_000 - x, np.array([65_500, np.inf, -np.inf], "f2"))
+    assert [(x == 1e5).tolist(), (x >= 1e-9).tolist()] == [[False] * 3, [True, False, True]]
+    (x * 1e5).backward(np.full(3, 0.25, "f2"))
+    assert_same(x.grad, np.full(3, 25_000, "f2"))
+    for dtype in (wg.float16, wg.bfloat16):
+        assert (wg.tensor([0.1, 1e-5], dtype) == 0.1).tolist() == (wg.tensor([1e-5, 0.1], dtype) == 1e-5).tolist()
+    assert (wg.tensor(1000.0, wg.bfloat16) - 1001).item() == -1
+
+
+def test_facts_are_about_the_type_that_was_named():
+    for name in ("u1", "i1", "i2", "u8", np.int64):
+        assert (wg.iinfo(name).min, wg.iinfo(name).max) == (np.iinfo(name).min, np.iinfo(name).max)
+    assert (wg.finfo(np.float64).eps, wg.iinfo(np.zeros(1, "u2")).bits) == (2**-52, 16)
+    assert [wg.can_cast(np.int64, wg.int32), wg.can_cast(wg.int32, np.int16)] == [False, False]
+    assert wg.full(1, wg.iinfo(wg.int64).max, wg.int64).item() == 2**31 - 1
+    assert wg.finfo(wg.float64) == wg.finfo(wg.zeros(1, wg.float64))
+
+
 def test_kernels_can_be_written_out(tmp_path, monkeypatch):
     monkeypatch.setenv("WGTENSOR_DUMP_KERNELS", str(tmp_path / "kernels"))
     with stream.limited():

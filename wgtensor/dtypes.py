@@ -19,9 +19,9 @@ float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 #: No tensor has these types. Asking for one gives the 32-bit type, so that code written for NumPy runs.
-int64: DType = np.dtype("int64")
-float64: DType = np.dtype("float64")
-
+#: They equal NumPy's, but are objects of their own: see `named`.
+int64: DType = np.dtype("int64", copy=True)
+float64: DType = np.dtype("float64", copy=True)
 #: Quantised weights. Only storages have these types: their tensors read as float32, and cannot be written.
 packed_int8: DType = np.dtype([("int8", "u1")])
 nf4: DType = np.dtype([("nf4", "u1")])
@@ -145,6 +145,12 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
     raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16, bfloat16 or float32")
 
 
+def named(dtype: Any, op: str) -> DType:
+    """The type that a question about `dtype` means: NumPy's own, but for our wide names and Python's number types."""
+    standing_in = canonical(dtype, op)
+    return standing_in if any(dtype is each for each in (int64, float64, int, float)) else np.dtype(dtype)
+
+
 def is_narrowed_integer(dtype: Any) -> bool:
     """Whether `dtype` asks for a 64-bit integer, and so for values that the type standing for it may not hold."""
     return np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize > 4
@@ -161,9 +167,10 @@ def promote(first: DType, second: DType) -> DType:
 
 def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
     """As NumPy's, with bfloat16 as a float16 that differs from the real one."""
-    if source is not target and is_half(source) and is_half(target):
+    if source != target and source in (float16, bfloat16) and target in (float16, bfloat16):
         source = float32
-    return bool(np.can_cast(*(float16 if each is bfloat16 else each for each in (source, target)), casting))
+    source, target = (float16 if each == bfloat16 else each for each in (source, target))
+    return bool(np.can_cast(source, target, casting))
 
 
 def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:
@@ -190,6 +197,19 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
     if not low - 1 < scalar < high + 1:
         raise OverflowError(f"{op}: {scalar} does not fit in {dtype}")
     return struct.pack("<I", int(scalar) & 0xFFFFFFFF)
+
+
+def operand_bits(scalar: Scalar, dtype: DType, op: str, compares: bool) -> bytes:
+    """As `scalar_bits`, for a scalar that meets a tensor of `dtype` in an op, which computes in float32.
+
+    Beside float16 it is rounded to that type, as in NumPy, and beside bfloat16 it is not, as in PyTorch. Comparisons
+    round it for both, so that `x == 0.1` can hold. It is never rounded out of the type's range.
+    """
+    if dtype is float16:
+        is_rounded = (2.0**-24 if compares else 2.0**-14) <= abs(scalar) <= 65504
+    else:
+        is_rounded = compares or dtype is not bfloat16
+    return scalar_bits(scalar, dtype if is_rounded else float32, op)
 
 
 def check_size(shape: tuple[int, ...], size: int) -> None:

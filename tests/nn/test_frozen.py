@@ -134,10 +134,10 @@ def test_no_copy_of_a_weight_is_made(kind):
     for is_mixed in {False, stream.caps.f16}:
         wg.synchronize()
         wg.reset_peak_memory_stats()
-        before = wg.memory_stats()["allocated"]
+        before = wg.memory_stats()["allocated_bytes"]
         with wg.autocast(is_mixed):
             head_and_gradient(weight, ids, ids, None)
-        assert wg.memory_stats()["peak_allocated"] - before < weight.size
+        assert wg.memory_stats()["peak_allocated_bytes"] - before < weight.size
 
 
 def test_a_weight_too_large_for_the_limits_is_split():

@@ -1,4 +1,4 @@
-"""Integer totals that NumPy would widen to 64 bits."""
+"""Integer results that would have 64 bits in NumPy."""
 
 import numpy as np
 import pytest
@@ -47,3 +47,33 @@ def test_the_warning_hides_no_error():
     x = wg.full(3, 2**30)
     with pytest.raises(IndexError):
         x[x.sum()].item()
+
+
+ARITHMETIC = {
+    "add": lambda x: x * 20_000 + x * 20_000,
+    "subtract": lambda x: -2_147_400_000 - x,
+    "multiply": lambda x: x * x,
+    "pow": lambda x: x**4,
+    "shift": lambda x: x[::-1] << 15,
+    "matmul": lambda x: x @ x,
+    "stacks": lambda x: x[None, None] @ x[None, :, None],
+    "einsum": lambda x: np.einsum("i->", x * 20_000),
+    "vecdot": lambda x: np.vecdot(x, x // 5),
+}
+
+
+@pytest.mark.parametrize("function", ARITHMETIC.values(), ids=ARITHMETIC)
+def test_narrowed_integers_warn_when_they_wrap_and_chosen_ones_do_not(function):
+    wide = np.array([100_000, 0, 99_999])
+    wrapped = function(wide.astype("i4")).tolist()
+    assert function(wg.tensor(wide // 1000)).tolist() == function(wide // 1000).tolist()
+    for chosen in (wg.tensor(wide.astype("i4")), wg.tensor(wide, wg.int32), wg.tensor(wide).astype(wg.int32)):
+        assert function(chosen).tolist() == wrapped
+    for narrowed in (wg.tensor(wide), wg.tensor(wide.tolist()), wg.tensor(wide, wg.int32) | wg.tensor(wide)):
+        with pytest.warns(RuntimeWarning, match="32 bits"):
+            assert function(narrowed).tolist() == wrapped
+
+
+def test_results_at_the_limits_do_not_warn():
+    x = wg.tensor([2**31 - 2, 1 - 2**31])
+    assert [(x + wg.tensor([1, -1])).tolist(), (-x * True).tolist()] == [[2**31 - 1, -(2**31)], [2 - 2**31, 2**31 - 1]]

@@ -66,9 +66,15 @@ def as_tensor(x: ArrayLike, op: str) -> Tensor:
     if isinstance(x, Variable):
         return x  # type: ignore[return-value]
     array = dtypes.host_array(x, None, op)
-    if array.ndim == 0:
-        return filled((), array.item(), dtypes.canonical(array.dtype))
-    return upload(array)
+    out = filled((), array.item(), dtypes.canonical(array.dtype)) if array.ndim == 0 else upload(array)
+    return as_asked(out, getattr(x, "dtype", None))
+
+
+def as_asked(out: Tensor, dtype: Any) -> Tensor:
+    """Notes whether the new tensor `out` is int32 because `dtype` asked for just that."""
+    if out.dtype is dtypes.int32:
+        out._storage.wraps_silently = out.dtype == dtype
+    return out
 
 
 def as_float(x: ArrayLike, op: str) -> Tensor:

@@ -1,6 +1,8 @@
-"""Warns by the next readback when an integer sum or product, which NumPy widens to 64 bits, leaves 32.
+"""Warns by the next readback when an integer result leaves 32 bits, where NumPy would have 64.
 
-It is no error, because the Array API standard gives these results the default integer type.
+NumPy widens every integer sum and product over an axis. Other arithmetic is 64 bits wide there unless all its operands
+are int32 by choice, which `Storage.wraps_silently` follows. It is no error, because the Array API standard gives these
+results the default integer type.
 """
 
 from __future__ import annotations
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 _LABEL = "check_overflow"
-# A wrapped total is off by a multiple of 2^32. An estimate of NaN is infinity times zero, so the product is zero.
-_FAR_FROM_ESTIMATE = "!is_nan(estimate) && (is_inf(estimate) || abs(estimate - f32(total)) > 0x1p31f)"
 _CARRIED = {dtypes.int32: "(((total - x) ^ total) & (x ^ total)) < 0", dtypes.uint32: "total < x"}
 
 
@@ -29,9 +29,19 @@ def numpy_widens(x: Tensor, dtype: Any) -> bool:
     return not dtypes.is_float(x.dtype) if dtype is None else dtypes.is_narrowed_integer(dtype)
 
 
+def may_wrap(*operands: Tensor) -> bool:
+    """Whether arithmetic on these tensors of one type is 32 bits wide only because it has been narrowed."""
+    return any(each.dtype is dtypes.int32 and not each._storage.wraps_silently for each in operands)
+
+
+def check_elements(out: Tensor, estimate: str, operands: dict[str, Any]) -> None:
+    """`estimate` is WGSL that computes `out` from `operands` in float32."""
+    _warn_where(compute(_LABEL, f"has_wrapped(f32(out), {estimate})", dtypes.bool_, out=out, **operands))
+
+
 def check_totals(total: Tensor, estimate: Tensor) -> None:
     """`estimate` holds the same totals, computed in float32."""
-    _warn_where(compute(_LABEL, _FAR_FROM_ESTIMATE, dtypes.bool_, total=total, estimate=estimate))
+    _warn_where(compute(_LABEL, "has_wrapped(f32(total), estimate)", dtypes.bool_, total=total, estimate=estimate))
 
 
 def check_running_sums(total: Tensor, x: Tensor) -> None:

@@ -58,10 +58,14 @@ def check_device(device: Any, op: str) -> None:
         raise ValueError(f"{op}: device must be None or current_device(), not {device!r}; choose one with set_device")
 
 
-def _dtype_of(x: Any, op: str) -> DType:
+def _named_type(x: Any, op: str) -> DType:
     if x is None:
         raise TypeError(f"{op}: None is not a data type")
-    return dtypes.canonical(x.dtype if isinstance(x, Variable | np.ndarray | np.generic) else x, op)
+    return dtypes.named(x.dtype if isinstance(x, Variable | np.ndarray | np.generic) else x, op)
+
+
+def _dtype_of(x: Any, op: str) -> DType:
+    return dtypes.canonical(_named_type(x, op))
 
 
 @public_op
@@ -106,7 +110,7 @@ def promote_types(type1: Any, type2: Any, /) -> DType:
 @public_op
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     """Whether NumPy's `casting` rule allows the conversion. By default, whether it keeps every value."""
-    return dtypes.can_cast(_dtype_of(from_, "can_cast"), _dtype_of(to, "can_cast"), casting)
+    return dtypes.can_cast(_named_type(from_, "can_cast"), _named_type(to, "can_cast"), casting)
 
 
 @public_op
@@ -149,8 +153,11 @@ class IntegerInfo:
 
 @public_op
 def finfo(type: Any, /) -> FloatInfo:
-    """The `bits`, `eps`, `max`, `min` and `smallest_normal` of a float type, or of a tensor's."""
-    dtype = _dtype_of(type, "finfo")
+    """The `bits`, `eps`, `max`, `min` and `smallest_normal` of a float type, or of a tensor's.
+
+    NumPy's types get NumPy's answers. `wg.float64` gets those of float32, for which it stands.
+    """
+    dtype = _named_type(type, "finfo")
     if not dtypes.is_float(dtype):
         raise ValueError(f"finfo: needs a float type, not {dtype}")
     info = ml_dtypes.finfo(dtype)
@@ -162,8 +169,14 @@ def finfo(type: Any, /) -> FloatInfo:
 
 @public_op
 def iinfo(type: Any, /) -> IntegerInfo:
-    """The `bits`, `max` and `min` of an integer type, or of a tensor's."""
-    dtype = _dtype_of(type, "iinfo")
+    """The `bits`, `max` and `min` of an integer type, or of a tensor's.
+
+    NumPy's types get NumPy's answers. `wg.int64` gets those of int32, for which it stands.
+
+    >>> wg.iinfo(np.uint8).max
+    255
+    """
+    dtype = _named_type(type, "iinfo")
     if dtype.kind not in "iu":
         raise ValueError(f"iinfo: needs an integer type, not {dtype}")
     info = np.iinfo(dtype)

@@ -16,6 +16,7 @@ from wgtensor.graph.nodes import Node, Rule, Variable, needs_grad
 from wgtensor.graph.observing import interceptors
 from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, dense
 from wgtensor.kernels.reducer import sum_to_shape
+from wgtensor.kernels.wraparound import check_elements, may_wrap
 from wgtensor.ops.batching import Level, innermost, on_all_examples
 from wgtensor.ops.op import Op, wide
 from wgtensor.ops.raw import gate
@@ -75,6 +76,7 @@ class Formula(Op):
         floats, ints, uints, bools: The WGSL for each kind of type; `uints` defaults to `ints`. Without code
             of its own a bool computes as int32, and an integer as float32, if `promotes` allows it.
         gradients: For each operand, the rule of a `Derivative`, or one from `piecewise`. None where there is none.
+        estimate: For an op whose int32 result may wrap around, WGSL that computes it in float32.
         predicate: The result is bool.
         conditional: `a` is a bool tensor, which stays one.
     """
@@ -88,6 +90,7 @@ class Formula(Op):
         ints: str | None = None,
         uints: str | None = None,
         bools: str | None = None,
+        estimate: str | None = None,
         predicate: bool = False,
         promotes: bool = True,
         conditional: bool = False,
@@ -98,6 +101,7 @@ class Formula(Op):
         self.derivatives = [
             each if each is None or isinstance(each, Derivative) else Derivative(each) for each in gradients
         ]
+        self._estimate = estimate
         self._predicate = predicate
         self._promotes = promotes
         self._unpromoted = int(conditional)
@@ -128,7 +132,7 @@ class Formula(Op):
         tracked = False
         for index, operand in enumerate(operands):
             if type(operand) in _SCALAR_DTYPES:
-                inputs.append(dtypes.scalar_bits(operand, dtype, name))
+                inputs.append(dtypes.operand_bits(operand, dtype, name, self._predicate))
                 layouts.append(None)
                 continue
             if (
@@ -145,7 +149,16 @@ class Formula(Op):
         stream.step(code, inputs, out, layouts)
         if tracked and self.derivatives and grad_mode.get() and dtypes.has_gradients(dtype):
             self._record(out, operands, dtype)
+        elif code.dtype is dtypes.int32:
+            self._watch_wraparound(out, operands)
         return out
+
+    def _watch_wraparound(self, out: Tensor, operands: list[Any]) -> None:
+        tensors = [each for each in operands if isinstance(each, Variable) and each.dtype is dtypes.int32]
+        out._storage.wraps_silently = bool(tensors) and not may_wrap(*tensors)
+        if self._estimate is not None and not out._storage.wraps_silently:
+            numbers = [int(each) if type(each) is bool else each for each in operands]
+            check_elements(out, self._estimate, dict(zip(_NAMES, numbers, strict=False)))
 
     def batch(self, level: Level, /, *given: ArrayLike) -> Tensor:
         operands, _, shape = gather_operands(self.name, given)
@@ -163,7 +176,7 @@ class Formula(Op):
             for name in derivative.uses:
                 used = out if name == "y" else operands[_NAMES.index(name)]
                 if type(used) in _SCALAR_DTYPES:
-                    (scalars[name],) = struct.unpack("<f", dtypes.scalar_bits(used, dtype, self.name))
+                    (scalars[name],) = struct.unpack("<f", dtypes.operand_bits(used, dtype, self.name, False))
                 else:
                     saved[name] = used
         if any(parents):
@@ -249,7 +262,8 @@ def gather_operands(op: str, given: Sequence[ArrayLike]) -> tuple[list[Any], DTy
 def promoted(x: Tensor, dtype: DType, op: str) -> Tensor:
     """`x` in the type that promotion chose. A uint32 that does not fit int32 raises by the next readback."""
     if x.dtype is not dtypes.uint32 or dtype is not dtypes.int32:
-        return astype(x, dtype, copy=False)
+        # Integers that promotion makes stand for 64 bits.
+        return astype(x, dtypes.int64 if x.dtype is dtypes.bool_ and dtype is dtypes.int32 else dtype, copy=False)
     return on_all_examples(lambda each: _checked_int32(each, op), x)
 
 

@@ -14,6 +14,7 @@ from wgtensor.graph.observing import interceptors
 from wgtensor.graph.sums import PartialGradient
 from wgtensor.kernels.core import (
     ArrayLike,
+    as_asked,
     as_tensor,
     compute,
     converted,
@@ -244,7 +245,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
         refuse_negative(beyond, "astype", "astype: a number does not fit in int32, the widest integer", OverflowError)
     if not copy and x.dtype is dtype:
         return x
-    return _Convert("astype", dtype)(x)
+    return as_asked(_Convert("astype", dtype)(x), wanted)
 
 
 @public_op

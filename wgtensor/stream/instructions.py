@@ -109,8 +109,8 @@ class Fault:
 #: For kernels that call `report_wraparound`.
 WRAPAROUND = Fault(
     RuntimeWarning,
-    "overflow: an integer sum or product wrapped around at 32 bits, where NumPy would use 64. Pass dtype=wg.float32 "
-    "for a large total, or the tensor's own dtype to wrap without this warning",
+    "overflow: an integer result wrapped around at 32 bits, where NumPy would use 64. Use float32 for large values. "
+    "To wrap without this warning, convert the operands with astype(wg.int32), and give a total dtype=wg.int32",
 )
 
 

@@ -39,7 +39,18 @@ class Value:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "dtype", "edition", "error", "half_copy", "replacements", "serial", "value", "version")
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "edition",
+        "error",
+        "half_copy",
+        "replacements",
+        "serial",
+        "value",
+        "version",
+        "wraps_silently",
+    )
 
     def __init__(self, size: int, dtype: DType, capacity: int) -> None:
         self.value = Value(size, dtype, capacity, weakref.ref(self))
@@ -54,6 +65,8 @@ class Storage:
         self.replacements = 0
         #: Why the storage will never have contents.
         self.error: str | None = None
+        #: The user asked for int32 itself, not for a wider type that it stands for. See `kernels.wraparound`.
+        self.wraps_silently = False
         self.half_copy: HalfCopy | None = None
 
     @property

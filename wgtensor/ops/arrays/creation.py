@@ -12,7 +12,7 @@ from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType, Scalar
 from wgtensor.graph.modes import no_grad
 from wgtensor.graph.nodes import Variable
-from wgtensor.kernels.core import ArrayLike, as_tensor, compute, filled, upload
+from wgtensor.kernels.core import ArrayLike, as_asked, as_tensor, compute, filled, upload
 from wgtensor.ops.arrays.manipulation import stack
 from wgtensor.ops.batching import writable_like
 from wgtensor.ops.datatypes import check_device, result_type
@@ -109,7 +109,9 @@ def _from_data(op: str, data: Any, dtype: Any, device: Any, copy: bool | None) -
         raise ValueError(f"{op}: host data must be copied to the device, but copy is False")
     if _holds_tensors(data):
         return _stacked(op, data, dtype)
-    return upload(dtypes.host_array(data, dtype, op))
+    return as_asked(
+        upload(dtypes.host_array(data, dtype, op)), getattr(data, "dtype", None) if dtype is None else dtype
+    )
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -155,21 +157,20 @@ def full(
     [7, 7]
     """
     check_device(device, "full")
-    return _constant(
-        "full", shape, fill_value, None if dtype is None else dtypes.canonical(dtype, "full"), requires_grad
-    )
+    chosen = None if dtype is None else dtypes.canonical(dtype, "full")
+    return as_asked(_constant("full", shape, fill_value, chosen, requires_grad), dtype)
 
 
 @public_op
 def zeros(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return _constant("zeros", shape, 0, _chosen("zeros", dtype, dtypes.float32, device), requires_grad)
+    return as_asked(_constant("zeros", shape, 0, _chosen("zeros", dtype, dtypes.float32, device), requires_grad), dtype)
 
 
 @public_op
 def ones(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return _constant("ones", shape, 1, _chosen("ones", dtype, dtypes.float32, device), requires_grad)
+    return as_asked(_constant("ones", shape, 1, _chosen("ones", dtype, dtypes.float32, device), requires_grad), dtype)
 
 
 @public_op
@@ -247,7 +248,7 @@ def arange(
     """
     first, end, step = (_number(each, "arange") for each in ((0, start, step) if stop is None else (start, stop, step)))
     is_whole = all(isinstance(each, int) for each in (first, end, step))
-    dtype = _chosen("arange", dtype, dtypes.int32 if is_whole else dtypes.float32, device)
+    asked, dtype = dtype, _chosen("arange", dtype, dtypes.int32 if is_whole else dtypes.float32, device)
     if dtype is dtypes.bool_:
         raise TypeError("arange: not defined for bool")
     if step == 0 or not math.isfinite((end - first) / step):
@@ -267,7 +268,7 @@ def arange(
     for extreme in (first, first + (count - 1) * step):
         dtypes.scalar_bits(extreme, dtype, "arange")
     wrapped = {"start": np.uint32(first % 2**32), "stride": np.uint32(step % 2**32)}
-    return compute("arange", "start + u32(i) * stride", dtype, i=layout.dense(shape), **wrapped)
+    return as_asked(compute("arange", "start + u32(i) * stride", dtype, i=layout.dense(shape), **wrapped), asked)
 
 
 @public_op

@@ -80,10 +80,19 @@ _EXPONENT_SLOPE = Formula(
     "pow", "pow_exponent_slope(a, b)", (lambda g, a, b: g * SHARE(b, a), lambda g, a: _EXPONENT_SLOPE(a, g))
 )
 
-_ADD = Formula("add", "a + b", (unchanged, unchanged), ints="a + b", bools="a | b")
+_ADD = Formula("add", "a + b", (unchanged, unchanged), ints="a + b", bools="a | b", estimate="f32(a) + f32(b)")
 # Without `opaque`, x - x is folded to 0 even where x is NaN.
-_SUBTRACT = Formula("subtract", "a - opaque(b)", (unchanged, lambda g: -g), ints="a - b", promotes=False)
-_MULTIPLY = Formula("multiply", "a * b", (lambda g, b: g * b, lambda g, a: g * a), ints="a * b", bools="a & b")
+_SUBTRACT = Formula(
+    "subtract", "a - opaque(b)", (unchanged, lambda g: -g), ints="a - b", estimate="f32(a) - f32(b)", promotes=False
+)
+_MULTIPLY = Formula(
+    "multiply",
+    "a * b",
+    (lambda g, b: g * b, lambda g, a: g * a),
+    ints="a * b",
+    bools="a & b",
+    estimate="f32(a) * f32(b)",
+)
 _DIVIDE = Formula("divide", "float_divide(a, b)", QUOTIENT.derivatives)
 _RECIPROCAL = Formula("reciprocal", "float_divide(1.0, a)", (lambda g, y: -g * y * y,))
 _FLOOR_DIVIDE = Formula(
@@ -103,9 +112,19 @@ _FMOD = Formula(
     ints="int_fmod(a, b)",
     uints="a % max(b, 1u)",
 )
-_NEGATIVE = Formula("negative", "negated(a)", (lambda g: -g,), ints="-a", uints="0u - a", promotes=False)
+_NEGATIVE = Formula(
+    "negative", "negated(a)", (lambda g: -g,), ints="-a", uints="0u - a", estimate="-f32(a)", promotes=False
+)
 _POSITIVE = Formula("positive", "a", (unchanged,), ints="a", promotes=False)
-_ABS = Formula("abs", "float_abs(a)", (piecewise("g * float_sign(a)"),), ints="abs(a)", uints="a", bools="a")
+_ABS = Formula(
+    "abs",
+    "float_abs(a)",
+    (piecewise("g * float_sign(a)"),),
+    ints="abs(a)",
+    uints="a",
+    bools="a",
+    estimate="abs(f32(a))",
+)
 _SIGN = Formula("sign", "float_sign(a)", (flat,), ints="clamp(a, -1, 1)", uints="min(a, 1u)", promotes=False)
 _COPYSIGN = Formula("copysign", "with_sign(a, b)", (piecewise("g * float_sign(a) * with_sign(1.0, b)"), flat))
 _NEXTAFTER = Formula("nextafter", "next_float(a, b)", (unchanged, flat))
@@ -113,7 +132,7 @@ _NEXT_16_BIT = {
     dtypes.float16: Formula("nextafter", "next_half(a, b)", (unchanged, flat)),
     dtypes.bfloat16: Formula("nextafter", "next_bfloat(a, b)", (unchanged, flat)),
 }
-_SQUARE = Formula("square", "a * a", (lambda g, a: 2.0 * g * a,), ints="a * a")
+_SQUARE = Formula("square", "a * a", (lambda g, a: 2.0 * g * a,), ints="a * a", estimate="f32(a) * f32(a)")
 _SQRT = Formula("sqrt", "float_sqrt(a)", (lambda g, y: 0.5 * g / y,))
 _HYPOT = Formula("hypot", "float_hypot(a, b)", (lambda g, a, y: g * SHARE(a, y), lambda g, b, y: g * SHARE(b, y)))
 _POW = Formula(
@@ -122,10 +141,17 @@ _POW = Formula(
     (lambda g, a, b: g * _BASE_SLOPE(a, b), lambda g, a, y: g * _EXPONENT_SLOPE(a, y)),
     ints="wrapping_pow(bitcast<u32>(a), u32(b))",
     uints="wrapping_pow(a, b)",
+    estimate="float_pow(f32(a), f32(b))",
 )
 _CHEAP_POWERS = {
-    2: Formula("pow", "a * a", (lambda g, a: 2.0 * g * a, None), ints="a * a"),
-    3: Formula("pow", "opaque(a * a) * a", (lambda g, a: 3.0 * g * a * a, None), ints="a * a * a"),
+    2: Formula("pow", "a * a", (lambda g, a: 2.0 * g * a, None), ints="a * a", estimate="f32(a) * f32(a)"),
+    3: Formula(
+        "pow",
+        "opaque(a * a) * a",
+        (lambda g, a: 3.0 * g * a * a, None),
+        ints="a * a * a",
+        estimate="f32(a) * f32(a) * f32(a)",
+    ),
     0.5: Formula("pow", "half_power(a)", (lambda g, y: 0.5 * g / y, None)),
     -0.5: Formula("pow", "1.0 / opaque(half_power(a))", (lambda g, y: -0.5 * g * y * y * y, None)),
     -1: Formula("pow", "float_divide(1.0, a)", (lambda g, y: -g * y * y, None)),

@@ -125,7 +125,12 @@ _WHERE = Formula(
     conditional=True,
 )
 # WGSL takes a shift count modulo 32.
-_BITWISE_LEFT_SHIFT = Formula("bitwise_left_shift", None, ints="select(a << u32(b), 0, u32(b) > 31u)")
+_BITWISE_LEFT_SHIFT = Formula(
+    "bitwise_left_shift",
+    None,
+    ints="select(a << u32(b), 0, u32(b) > 31u)",
+    estimate="f32(a) * exp2(f32(clamp(b, 0, 64)))",
+)
 _BITWISE_RIGHT_SHIFT = Formula(
     "bitwise_right_shift", None, ints="a >> min(u32(b), 31u)", uints="select(a >> b, 0u, b > 31u)"
 )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.kernels.wraparound import may_wrap
 from wgtensor.ops.arrays.manipulation import diagonal, moveaxis
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import public_op
@@ -28,6 +29,11 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
+def _sum(x: Tensor, axes: layout.Axes) -> Tensor:
+    """A contraction keeps its operands' type in NumPy, where `sum` would widen it."""
+    return reductions.sum(x, axes, dtypes.int64 if may_wrap(x) else x.dtype)
+
+
 class _Term(NamedTuple):
     """A tensor with a label for each axis."""
 
@@ -41,7 +47,7 @@ class _Term(NamedTuple):
         axes = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         if not axes:
             return self
-        total = reductions.sum(self.tensor, axes, self.tensor.dtype)
+        total = _sum(self.tensor, axes)
         return _Term(total, [label for label in self.labels if label in wanted])
 
 
@@ -253,7 +259,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
     layout.broadcast_shapes((a.shape[:-1], b.shape[:-1]), op)
     # The products fuse into the reduction. They are float32, since those of float16 may overflow.
     products = (astype(a, dtypes.float32) if dtypes.is_half(a.dtype) else a) * b
-    return astype(reductions.sum(products, -1, products.dtype), a.dtype, copy=False)
+    return astype(_sum(products, -1), a.dtype, copy=False)
 
 
 @public_op

@@ -12,6 +12,7 @@ from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, with_layout
 from wgtensor.kernels.product import product
 from wgtensor.kernels.reducer import reduce, sum_to_shape
+from wgtensor.kernels.wraparound import check_totals, may_wrap
 from wgtensor.layout import Shape
 from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.batching import Level
@@ -40,9 +41,21 @@ def as_matrix(x: Tensor, shape: Shape | None = None) -> Tensor:
     return with_layout(converted(x), layout.dense(shape)) if through is None else with_layout(x, through)
 
 
+def _checked_product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> Tensor:
+    out = product(a, b, dtype, shape)
+    if dtype is dtypes.int32:
+        if may_wrap(a, b):
+            check_totals(
+                out, product(converted(a, dtypes.float32), converted(b, dtypes.float32), dtypes.float32, shape)
+            )
+        else:
+            out._storage.wraps_silently = True
+    return out
+
+
 def _batched(a: Tensor, b: Tensor, dtype: DType, batch: Shape) -> Tensor:
     a = with_layout(a, layout.broadcast(a._layout, batch + a.shape[-2:], "matmul"))
-    return product(a, with_layout(b, layout.broadcast(b._layout, batch + b.shape[-2:], "matmul")), dtype)
+    return _checked_product(a, with_layout(b, layout.broadcast(b._layout, batch + b.shape[-2:], "matmul")), dtype)
 
 
 @public_op
@@ -120,7 +133,7 @@ class _Linear(Op):
         rows, matrix = as_matrix(operand(x, dtype)), weight_operand(weight, dtype)
         matrix = matrix if self.weight_is_transposed else transposed(matrix)
         if bias is None:
-            out = product(rows, matrix, dtype, shape)
+            out = _checked_product(rows, matrix, dtype, shape)
         else:
             sums = product(rows, matrix, dtypes.float32, shape)
             out = compute("bias", "sums + bias", dtype, shape, sums=sums, bias=bias)

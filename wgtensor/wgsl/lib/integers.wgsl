@@ -57,3 +57,8 @@ fn wide_product(a: u32, b: u32) -> vec2u {
     let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
     return vec2u(a * b, (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u));
 }
+
+// A result that has wrapped around is off by a multiple of 2^32. An estimate of NaN is infinity times zero, so zero.
+fn has_wrapped(result: f32, estimate: f32) -> bool {
+    return !is_nan(estimate) && (is_inf(estimate) || abs(estimate - result) > 0x1p31f);
+}

@@ -155,10 +155,9 @@ class LanguageModel(nn.Module):
         if reduction not in ("mean", "sum"):
             raise ValueError(f'{op}: reduction must be "mean" or "sum", not {reduction!r}')
         features, targets = self._features(batch, places).reshape(batch.size, -1), targets.reshape(-1)
-        if (head := self._head()) is None or self._logit_cap():
+        if (head := self._head()) is None:
             return F.cross_entropy(self._logits(features), targets, reduction=reduction)
-        mean, count = F.linear_cross_entropy(features, head, targets), (targets != -100).sum()
-        return mean if reduction == "mean" else wg.where(count > 0, mean, 0.0) * count
+        return F.linear_cross_entropy(features, head, targets, reduction=reduction, softcap=self._logit_cap())
 
     def _new_cache(self, batch_size: int, capacity: int) -> list[Tensor]:
         """Room for each layer's keys and values, in the type that `autocast` now gives them."""

@@ -223,6 +223,14 @@ def test_splits_stay_apart(load, names):
     assert len(load(files[2]).train) == 3
 
 
+def test_text_has_splits_too(load):
+    Path("set").mkdir()
+    for name, count in (("train", 5), ("valid", 2), ("test", 3), ("more", 1)):
+        Path("set", f"{name}.txt").write_text("x" * count)
+    data = load("set")
+    assert (data.train.tokens, data.val.tokens) == (8, 3)
+
+
 def test_a_word_in_a_name_is_not_always_a_split(load):
     Path("notes").mkdir()
     for name in ("training.md", "test.md", "kettles.md"):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import secrets
 import shutil
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from wgtensor._serialization import atomic_file
 from wgtensor.errors import format_bytes
 from wgtensor.training.data.corpus import Advance, Corpus, Tally, file_checksum
 from wgtensor.training.reporting import Reporter
@@ -26,21 +26,27 @@ def cached_tokens(
     """The folder in `home` that `write` fills for this corpus and `recipe`, either now or in an earlier run."""
     key = hashlib.sha256(ascii([corpus.fingerprint(), recipe]).encode()).hexdigest()
     folder = home / f"{TOKENS_FOLDER_PREFIX}{key[:8]}"
-    if (folder / _RECORD).exists():
+    if folder.exists():
         if tally := _recall(folder, key):
             return folder, tally
         reporter.note(f"the tokens kept in {folder} are damaged, so they are made again")
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+        shutil.rmtree(folder)
+    # Named like the others, so that a run clears it away if this process is killed.
+    partial = home / f"{TOKENS_FOLDER_PREFIX}{secrets.token_hex(4)}"
+    partial.mkdir(parents=True)
     reporter.note(f"tokenizing {corpus.name} ({format_bytes(corpus.size)})")
     try:
         with reporter.progress("tokenizing", corpus.size) as advance:
-            tally = write(folder, advance)
-        with atomic_file(folder / _RECORD) as file:
-            file.write(_record(folder, key, tally))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+            tally = write(partial, advance)
+        (partial / _RECORD).write_bytes(_record(partial, key, tally))
+        partial.rename(folder)
+    except OSError:
+        # Another process may have been quicker.
+        if not (kept := _recall(folder, key)):
+            raise
+        tally = kept
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
     return folder, tally
 
 
@@ -52,9 +58,8 @@ def _record(folder: Path, key: str, tally: Tally) -> bytes:
 
 
 def _recall(folder: Path, key: str) -> Tally | None:
-    data = (folder / _RECORD).read_bytes()
-    with suppress(ValueError, LookupError, TypeError):
-        record = json.loads(data)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        record = json.loads(data := (folder / _RECORD).read_bytes())
         tally = Tally(Counter(record["counts"]), record["first_bad_record"])
         if _record(folder, key, tally) == data:
             return tally

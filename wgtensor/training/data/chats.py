@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgtensor.training.data.layouts import Message, check_characters, function_of
+from wgtensor.training.data.layouts import Message, check_characters, function_of, messages_of
 from wgtensor.training.data.templates import ANSWER_BRACKETS, DEFAULT, Template, templates_named
 from wgtensor.training.data.tokenizers import Tokenizer
 
@@ -104,12 +104,12 @@ class ChatFormat:
         before, after = map(_any_of(filter(str.strip, added)).findall, self._around("user", prompts=True))
         return {each: added[each] for each in before[-1:] + after[:1]}
 
-    def prompt(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Any] | None = None) -> list[int]:
+    def prompt(self, messages: Sequence[Message], tools: Sequence[Any] | None = None) -> list[int]:
         """The tokens after which the model gives the next answer."""
         render, chat = self._prepared(messages, tools)
         return self._tokens(render(chat, prompts=True))[0]
 
-    def encode(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Any] | None = None) -> Example:
+    def encode(self, messages: Sequence[Message], tools: Sequence[Any] | None = None) -> Example:
         """The whole chat. It trains on each answer whose "weight" is not 0, up to the token that ends its turn."""
         render, chat = self._prepared(messages, tools)
         bracketed = render(chat, prompts=False, brackets=True)
@@ -121,12 +121,10 @@ class ChatFormat:
         return marked(*self._tokens(text), wanted)
 
     def _prepared(
-        self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Any] | None
+        self, messages: Sequence[Message], tools: Sequence[Any] | None
     ) -> tuple[Callable[..., str], list[Message]]:
         """A function that renders chats with these tools, and the messages as this template needs them."""
-        chat = [{key: value for key, value in self._disguised(each).items() if value is not None} for each in messages]
-        if not chat or not all("role" in each for each in chat):
-            raise ValueError('a chat is a list of messages such as {"role": "user", "content": "..."}')
+        chat = self._disguised(messages_of(list(messages), "messages"))
         for message in chat:
             if reasoning := [message[name] for name in _REASONING_FIELDS if name in message]:
                 message.setdefault("thinking", reasoning[0])
@@ -144,6 +142,8 @@ class ChatFormat:
     def _disguised(self, value: Any) -> Any:
         """A copy in JSON's types, in which no string spells a control token."""
         if isinstance(value, str):
+            if any(each in value for each in ANSWER_BRACKETS):
+                raise ValueError("it holds U+FDD0 or U+FDD1, which Unicode keeps out of text")
             text, count = self._controls.subn(lambda found: self._swaps[found[0]], value)
             self._counts["disguised"] += count
             return text

@@ -79,8 +79,12 @@ def _splits(files: list[Path], kind: str, options: DataOptions) -> dict[Path, st
     splits = {each: split for each, name in names.items() if (split := _split_of(name))}
     if kind == "tokens":
         return splits
-    is_meant = "train" in splits.values() or any(plain_name(each).stem.lower() in _SPLITS for each in splits)
-    return splits if is_meant and all(each in splits or holds_records(each, options) for each in files) else {}
+    stems = {plain_name(each).stem.lower() for each in splits}
+    if "train" not in splits.values() and not stems & _SPLITS.keys():
+        return {}
+    prose = [each for each in files if not holds_records(each, options)]
+    is_prose_split = set(prose) <= splits.keys() or any(plain_name(each).name == "train.txt" for each in prose)
+    return {each: split for each, split in splits.items() if is_prose_split or holds_records(each, options)}
 
 
 def _files_of(pattern: str, options: DataOptions, exclude: Path | None, passed_over: dict[Path, str]) -> list[Path]:

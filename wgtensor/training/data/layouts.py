@@ -91,7 +91,7 @@ def chat_of(record: dict[str, Any], layout: str | None) -> tuple[str, Chat]:
     values = [fields[name] for name in names]
     is_pair = found == "completion" and not any(isinstance(each, list) for each in values)
     if len(names) == 1:
-        messages = _messages(values[0], names[0])
+        messages = messages_of(values[0], names[0])
     elif found == "completion" and not is_pair:
         prompt, completion = map(_turns, values, names, ("user", "assistant"))
         messages = [each | {"weight": 0} if each["role"] == "assistant" else each for each in prompt] + completion
@@ -146,10 +146,10 @@ def _history(fields: dict[str, Any]) -> list[Message]:
 
 
 def _turns(value: object, name: str, role: str) -> list[Message]:
-    return _messages(value, name) if isinstance(value, list) else [{"role": role, "content": _string(value, name)}]
+    return messages_of(value, name) if isinstance(value, list) else [{"role": role, "content": _string(value, name)}]
 
 
-def _messages(value: object, name: str) -> list[Message]:
+def messages_of(value: object, name: str) -> list[Message]:
     messages = []
     for number, each in enumerate(_list(value, name), 1):
         try:

@@ -90,10 +90,6 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
         yield file
 
 
-def from_bfloat16(bits: np.ndarray) -> np.ndarray:
-    return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-
-
 def map_file(path: Path) -> np.ndarray:
     """A file's bytes, read as they are used. The mapping ends with the last array that looks into it."""
     with path.open("rb") as file:

@@ -154,7 +154,7 @@ class Formula(Op):
         return out
 
     def _watch_wraparound(self, out: Tensor, operands: list[Any]) -> None:
-        tensors = [each for each in operands if isinstance(each, Variable) and each.dtype is dtypes.int32]
+        tensors = [each for each in operands if type(each) not in _SCALAR_DTYPES and each.dtype is dtypes.int32]
         out._storage.wraps_silently = bool(tensors) and not may_wrap(*tensors)
         if self._estimate is not None and not out._storage.wraps_silently:
             numbers = [int(each) if type(each) is bool else each for each in operands]
@@ -174,7 +174,7 @@ class Formula(Op):
                 continue
             parents[index] = node
             for name in derivative.uses:
-                used = out if name == "y" else operands[_NAMES.index(name)]
+                used: Any = out if name == "y" else operands[_NAMES.index(name)]
                 if type(used) in _SCALAR_DTYPES:
                     (scalars[name],) = struct.unpack("<f", dtypes.operand_bits(used, dtype, self.name, False))
                 else:

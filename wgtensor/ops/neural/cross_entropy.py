@@ -27,7 +27,7 @@ from wgtensor.kernels.core import (
     overwrite,
     with_layout,
 )
-from wgtensor.kernels.product import product
+from wgtensor.kernels.product import product, transposed
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.rows import MAX_ROW_WIDTH, row_launch
 from wgtensor.layout import ceil_div, round_up
@@ -38,7 +38,7 @@ from wgtensor.ops.math.logic import where
 from wgtensor.ops.neural.softmax import log_softmax, softmax
 from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.precision import operand, product_dtype, weight_operand
-from wgtensor.ops.products.matmul import as_matrix, linear, transposed
+from wgtensor.ops.products.matmul import as_matrix, linear
 from wgtensor.ops.raw import evaluate, gate
 from wgtensor.ops.row_blocks import RowBlocks, placed_blocks
 from wgtensor.ops.views import permute_dims

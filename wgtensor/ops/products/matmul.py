@@ -10,7 +10,7 @@ from wgtensor.dtypes import DType
 from wgtensor.graph.history import History
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, with_layout
-from wgtensor.kernels.product import product
+from wgtensor.kernels.product import product, transposed
 from wgtensor.kernels.reducer import reduce, sum_to_shape
 from wgtensor.kernels.wraparound import check_totals, may_wrap
 from wgtensor.layout import Shape
@@ -26,12 +26,6 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 __all__ = ["matmul"]
-
-
-def transposed(x: Tensor) -> Tensor:
-    """The last two axes swapped, with no history."""
-    rank = len(x._layout.shape)
-    return with_layout(x, layout.permute(x._layout, (*range(rank - 2), rank - 1, rank - 2)))
 
 
 def as_matrix(x: Tensor, shape: Shape | None = None) -> Tensor:

@@ -11,6 +11,8 @@ from wgtensor.runtime.profiles import Tiling
 
 #: Which way an operand's loads run. "k" and "side" load vectors along that axis, and the others load scalars.
 Mode: TypeAlias = Literal["k", "side", "k_scalars", "side_scalars"]
+# What a quantised operand's accessors take.
+_LEVELS_BYTES = 64
 
 
 class Load(NamedTuple):
@@ -91,7 +93,7 @@ class Tile:
 
     @property
     def workgroup_bytes(self) -> int:
-        return 16 * self.memory
+        return 16 * self.memory + 2 * _LEVELS_BYTES
 
     @property
     def rows_at_once(self) -> int:

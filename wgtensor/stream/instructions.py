@@ -70,6 +70,8 @@ def kernel(
     """Describes a kernel. A tensor bound as `x` is reached through `x_get(i)` and `x_set(i, value)`.
 
     `x_get(i)` is also offered in two stages, `x_unpack(x_fetch(i))`, of which the first only loads an `x_raw_t`.
+    A kernel that unpacks much has all its lanes, 16 or more, call `x_prepare(lane)` first. That may take 64 bytes of
+    workgroup memory.
 
     Args:
         template: The file under `wgsl/`. It sees `constants`, `caps`, and `dtypes` by tensor name.

@@ -58,6 +58,7 @@ alias {{ name }}_t = {{ tensor.computed }};
 var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}_part{{ part }}: array<{{ "atomic<%s>" % tensor.stored if tensor.is_atomic else tensor.stored }}>;
 {% endfor %}
 {{ {"plain": plain, "pairs": pairs, "packed": packed}[tensor.accessors].accessors(tensor, name, name ~ "_fetch" in names) -}}
+{{ packed.levels(tensor, name, name ~ "_prepare" in names) -}}
 {% endfor %}
 {% if fault_binding %}
 

@@ -91,6 +91,8 @@ fn {{ x }}_stash(buffer: u32, lane: u32) {
 fn load_first_step(tile: Tile, lane: u32) {
     a_start(tile, lane);
     b_start(tile, lane);
+    a_prepare(lane);
+    b_prepare(lane);
     a_stash_first(tile, lane);
     b_stash_first(tile, lane);
 }

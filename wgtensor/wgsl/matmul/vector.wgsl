@@ -37,6 +37,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let tile = find_tile(group_index(id));
     let first = lane / TEAM * {{ g.team_columns }}u;
     let member = lane % TEAM;
+    b_prepare(lane);
     var sums: array<array<f32, {{ g.team_columns }}>, ROWS>;
     for (var k = tile.k_start + member * WIDTH; k < tile.k_end; k += TEAM * WIDTH) {
 {% for j in range(g.team_columns) %}

@@ -10,16 +10,34 @@ vec4f({% for shift in (4, 0, 12, 8) %}{{ name }}_level({{ word }} >> {{ first + 
 {%- endif %}
 {%- endmacro %}
 
+{# `_level` for 4-bit codes, and `_prepare` for a tensor of any type. Workgroup memory serves the look-ups faster. #}
+{% macro levels(tensor, name, is_prepared) %}
+{% set has_levels = tensor.element.packing and tensor.element.packing.bits == 4 %}
+{% if has_levels and is_prepared %}
+var<workgroup> {{ name }}_levels: array<f32, 16>;
+fn {{ name }}_level(code: u32) -> f32 {
+    return {{ name }}_levels[code & 15u];
+}
+fn {{ name }}_prepare(lane: u32) {
+    if lane < 16u {
+        {{ name }}_levels[lane] = bitcast<f32>({{ name }}_item(lane));
+    }
+    workgroupBarrier();
+}
+{% elif has_levels %}
+fn {{ name }}_level(code: u32) -> f32 {
+    return bitcast<f32>({{ name }}_item(code & 15u));
+}
+{% elif is_prepared %}
+fn {{ name }}_prepare(lane: u32) {}
+{% endif %}
+{% endmacro %}
+
 {% macro accessors(tensor, name, is_staged) %}
 {% set packing, width = tensor.element.packing, tensor.width %}
 {% set bits = packing.bits %}
 {% set per_word = 32 // bits %}
 {{ common.item(tensor) }}
-{% if bits == 4 %}
-fn {{ name }}_level(code: u32) -> f32 {
-    return bitcast<f32>({{ name }}_item(code & 15u));
-}
-{% endif %}
 struct {{ name }}_raw_t {
     element: u32,
     codes: u32,

@@ -25,6 +25,17 @@ def language_model(settings):
     return model, lambda: model.loss(ids, ids)
 
 
+def adapted_model():
+    """LoRA on NF4 weights. It also runs on one token, as decoding does."""
+    model, ids = models.from_config(LLAMA, weights="nf4"), wg.tensor(np.zeros((2, 512), np.int32))
+    models.add_lora(model, 16)
+    with wg.no_grad():
+        logits = model(ids[:1, :1])
+    stream.flush()
+    del logits
+    return model, lambda: model.loss(ids, ids)
+
+
 def image_model():
     """ResNet-18's stem, its first block that changes size, and its head."""
 
@@ -42,7 +53,12 @@ def image_model():
     return nn.ModuleList([stem, block, shortcut, head]), loss
 
 
-MODELS = {"gpt2": lambda: language_model(GPT2), "llama": lambda: language_model(LLAMA), "resnet": image_model}
+MODELS = {
+    "gpt2": lambda: language_model(GPT2),
+    "llama": lambda: language_model(LLAMA),
+    "lora": adapted_model,
+    "resnet": image_model,
+}
 
 
 def plan_step(model, loss_of, is_mixed):

@@ -1,10 +1,14 @@
 import gc
+import os
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 from wgtensor.stream import stream
+
+# The check at first use has tests of its own. Processes that tests start inherit this.
+os.environ["WGTENSOR_CHECK"] = "0"
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

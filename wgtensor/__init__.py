@@ -10,6 +10,7 @@ from wgtensor._serialization import *
 from wgtensor._tensor import Tensor
 from wgtensor._tensor.interop import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from wgtensor._version import __version__
+from wgtensor.checking import first_use as _first_use
 from wgtensor.dtypes import bfloat16, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
@@ -36,6 +37,7 @@ from wgtensor.ops.reducing.reductions import *
 from wgtensor.ops.reducing.scans import *
 from wgtensor.ops.reducing.statistics import *
 from wgtensor.ops.views import *
+from wgtensor.stream import stream as _stream
 from wgtensor.stream.queue import SoftwareAdapterWarning
 from wgtensor.transforms.anomaly import *
 from wgtensor.transforms.capture import capture
@@ -92,6 +94,7 @@ __all__ += ops.views.__all__
 
 __array_api_version__ = _ARRAY_API_VERSIONS[-1]
 
+_stream.first_caps = _first_use.judged
 _einops.register()
 _released.publish(__name__)
 _released.register_old_paths()

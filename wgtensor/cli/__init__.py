@@ -12,7 +12,7 @@ from types import FrameType
 from typing import NoReturn
 
 from wgtensor import SoftwareAdapterWarning, __version__, distributed
-from wgtensor.cli import chat, eval, export, generate, info, tokenize, train
+from wgtensor.cli import chat, check, eval, export, generate, info, tokenize, train
 from wgtensor.cli.arguments import Parser
 from wgtensor.cli.terminal import BROKEN_PIPE_STATUS, discard, prepare_streams, tell
 from wgtensor.errors import DeviceError
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="wgtensor", description="Train and run language models on WebGPU.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"wgtensor {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (info, tokenize, train, eval, generate, chat, export):
+    for command in (info, check, tokenize, train, eval, generate, chat, export):
         command.add_parser(commands)
     return parser
 

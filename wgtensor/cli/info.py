@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import platform
 import textwrap
 from collections.abc import Iterable
+
+import numpy as np
 
 import wgtensor as wg
 from wgtensor.cli.arguments import Commands, add_device_flag
 from wgtensor.cli.terminal import show
 from wgtensor.errors import format_bytes
-from wgtensor.runtime.adapters import Adapter, choose_adapter, list_adapters
+from wgtensor.runtime.adapters import Adapter, advice, choose_adapter, list_adapters
+from wgtensor.runtime.systems import find_dxc
 from wgtensor.stream import stream
 
 _EXAMPLES = """\
@@ -29,11 +33,21 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chosen, reason = choose_adapter(arguments.device)
-    caps = stream.open(arguments.device).caps
+    chosen = show_summary(arguments.device)
+    for adapter in list_adapters(chosen.runtime):
+        _show_adapter(adapter, adapter == chosen)
+
+
+def show_summary(wanted: str | None) -> Adapter:
+    """Opens the adapter, and prints what a bug report should say of it."""
+    chosen, reason = choose_adapter(wanted)
+    caps = stream.open(wanted).caps
     budget = wg.memory_stats()["budget_bytes"]
     rows = {
+        "system": f"{platform.platform()}, Python {platform.python_version()}, NumPy {np.__version__}",
         "adapter": f"{chosen.index}: {chosen}",
+        "driver": chosen.driver or "the system's",
+        "profile": f"{caps.profile.name}, {caps.cores} cores",
         "runtime": f"{chosen.runtime} ({reason})",
         "tensor cores": tensor_cores(),
         "float16": "yes" if caps.f16 else "no, so --precision mixed is not available",
@@ -41,13 +55,16 @@ def run(arguments: argparse.Namespace) -> None:
         "largest tensor": format_bytes(caps.buffer_bytes),
         "memory budget": "all that the device has" if budget is None else format_bytes(budget),
     }
+    if (chosen.backend, chosen.runtime) == ("D3D12", "wgpu"):
+        rows["compiler"] = str(find_dxc() or "FXC")
     show(f"wgtensor {wg.__version__}")
     for label, value in rows.items():
         show(f"{label + ':':16}{value}")
     if note := software_note():
         show(note)
-    for adapter in list_adapters(chosen.runtime):
-        _show_adapter(adapter, adapter == chosen)
+    if chosen.kind != "software" and (remedy := advice(chosen)):
+        show(f"{remedy}.")
+    return chosen
 
 
 def tensor_cores() -> str:
@@ -60,9 +77,11 @@ def tensor_cores() -> str:
 
 
 def software_note() -> str | None:
-    if wg.current_device().kind == "software":
-        return "This is a software adapter: it runs on the CPU, far slower than a GPU."
-    return None
+    adapter = wg.current_device()
+    if adapter.kind != "software":
+        return None
+    note = "This is a software adapter: it runs on the CPU, far slower than a GPU."
+    return f"{note} {remedy}." if (remedy := advice(adapter)) else note
 
 
 def _show_adapter(adapter: Adapter, is_chosen: bool) -> None:

@@ -36,6 +36,7 @@ __all__ = ["autotune"]
 CACHE_VERSION = 1
 _MAX_CANDIDATES = 8
 _RUNS = 5
+_ENOUGH_SECONDS = 0.25
 # A GPU that was idle runs slowly at first.
 _WARM_UP_SECONDS = 0.05
 # Below this gain the difference may be noise, and the default stays.
@@ -56,15 +57,19 @@ def autotune() -> Iterator[None]:
         yield
 
 
-def cache_path() -> Path:
-    """One file for each adapter, driver, runtime and release."""
+def cache_folder() -> Path:
     folder = os.environ.get("WGTENSOR_CACHE_DIR")
     if not folder:
         system = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
         folder = os.path.join(system or os.path.expanduser("~/.cache"), "wgtensor")
+    return Path(folder)
+
+
+def cache_path() -> Path:
+    """One file for each adapter, driver, runtime and release."""
     adapter = stream.device.adapter
     digest = hashlib.sha256(f"{adapter} {adapter.driver} {__version__}".encode()).hexdigest()
-    return Path(folder) / f"tuning-{digest[:16]}.json"
+    return cache_folder() / f"tuning-{digest[:16]}.json"
 
 
 def _read_cache() -> dict[str, object]:
@@ -134,15 +139,24 @@ def _search(rivals: list[Choice], run: Runner) -> Choice:
 
 def seconds_of(works: Sequence[Callable[[], object]]) -> list[float]:
     """The time of the device work that each function queues. The host's clock stands in for missing timestamps."""
+    for work in works:
+        _by_host(work)
     started = time.perf_counter()
     while time.perf_counter() - started < _WARM_UP_SECONDS:
         _by_host(works[0])
     clock = _by_device if "timestamp-query" in stream.device.native.features else _by_host
-    # Taking turns spreads a change of the GPU's clock rate over all of them.
-    rounds = [[clock(work) for work in works] for _ in range(_RUNS)]
+    rounds = _rounds(clock, works)
     if not all(map(all, rounds)):
-        rounds = [[_by_host(work) for work in works] for _ in range(_RUNS)]
+        rounds = _rounds(_by_host, works)
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def _rounds(clock: Callable[[Callable[[], object]], float], works: Sequence[Callable[[], object]]) -> list[list[float]]:
+    """Taking turns spreads a change of the GPU's clock rate over all of them. Long work needs few repeats."""
+    rounds: list[list[float]] = []
+    while len(rounds) < _RUNS and sum(map(sum, rounds)) < _ENOUGH_SECONDS:
+        rounds.append([clock(work) for work in works])
+    return rounds
 
 
 def _by_host(work: Callable[[], object]) -> float:

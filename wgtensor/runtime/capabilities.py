@@ -70,8 +70,12 @@ class Capabilities:
         """Ask only once the family would otherwise be used: the first answer checks it on the device."""
         return family not in self.disabled and (self.judge is None or self.judge(family))
 
+    def set_rates(self, flops_per_second: float, bytes_per_second: float) -> None:
+        """These alone may change, since no kernel and no result depends on them."""
+        vars(self).update(flops_per_second=flops_per_second, bytes_per_second=bytes_per_second)
+
     def changed(self, **changes: Any) -> Capabilities:
-        """A copy with other fields. Another `profile` brings its cores and its limits, unless they are given too."""
+        """A copy with other fields, and no judge. Another `profile` brings its cores and limits, unless given too."""
         if profile := changes.get("profile"):
             implied = {
                 "is_cpu": profile is SOFTWARE,
@@ -81,6 +85,7 @@ class Capabilities:
                 "measured": {},
             }
             changes = implied | changes
+        changes.setdefault("judge", None)
         return replace(self, **changes)
 
     @property

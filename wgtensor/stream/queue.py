@@ -57,6 +57,8 @@ class Stream:
         self.observer: Callable[[str, Sequence[Any], Sequence[View]], None] | None = None
         #: Whether a queued kernel may have left a fault for the next readback.
         self.expects_fault = False
+        #: Gives the capabilities that ops choose kernels by, once the device is open.
+        self.first_caps: Callable[[Device], Capabilities] = lambda device: device.caps
         self._device: Device | None = None
         self._planner: Planner
         self._caps: Capabilities | None = None
@@ -87,7 +89,7 @@ class Stream:
             with DeferredInterrupt():
                 device = Device(adapter)
                 self._planner = Planner(device.caps, device.pool, device.fault)
-                self._device, self._caps = device, device.caps
+                self._device, self._caps = device, self.first_caps(device)
             return device
 
     def _after_fork(self) -> None:
@@ -107,6 +109,10 @@ class Stream:
     def planner(self) -> Planner:
         self.open()
         return self._planner
+
+    def choose_by(self, caps: Capabilities) -> None:
+        """Has ops choose their kernels by `caps`. It has the same limits, so queued work is planned as before."""
+        self._caps = caps
 
     @contextmanager
     def limited(self, caps: Capabilities | None = None, **changes: Any) -> Iterator[None]:
@@ -414,6 +420,16 @@ class Stream:
         """Sends instructions to `recorder` from now on; with None, to the device. Hold the lock, and flush first."""
         self.recorder, self._may_flush, self._pending_bytes = recorder, recorder is None, 0
         self._pending = [] if recorder is None else recorder.instructions
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Gives the block a queue of its own, and drops what it leaves there. Hold the lock, outside any recording."""
+        before = self._pending, self._pending_bytes, self._may_flush
+        try:
+            self.redirect(None)
+            yield
+        finally:
+            self._pending, self._pending_bytes, self._may_flush = before
 
     def outside_recording(self, function: Callable[[], T]) -> T:
         """Runs `function` for real, once. A recording treats the tensors that it makes as existing state."""

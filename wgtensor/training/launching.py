@@ -10,6 +10,7 @@ from typing import Any
 
 import wgtensor as wg
 from wgtensor import distributed, models, nn
+from wgtensor.checking import first_use
 from wgtensor.models._hub import CONFIG, locate
 from wgtensor.models._loading import read_config
 from wgtensor.training.data.tokenizers import Tokenizer
@@ -144,6 +145,8 @@ def _start(request: Request, plan: Plan) -> tuple[Trainer, Progress]:
         capture=request.capture,
     )
     progress = plan.checkpoint.restore(trainer) if plan.checkpoint else Progress()
+    if distributed.size() > 1:
+        first_use.impose(distributed.broadcast(first_use.choices(settle=True) if distributed.rank() == 0 else None))
     # Frozen weights that were read from files are alike on every rank already.
     is_loaded = getattr(model, "_origin", None) is not None
     distributed.broadcast_parameters((changing_state(trainer) if is_loaded else model.state_dict()).values())

@@ -18,6 +18,7 @@ import numpy as np
 import wgtensor as wg
 from wgtensor import Tensor, nn
 from wgtensor._serialization import Deferred, TensorFile
+from wgtensor.checking import first_use
 from wgtensor.training.trainer import Trainer, has_lora
 
 CHECKPOINT_VERSION = "2"
@@ -98,6 +99,7 @@ def save_checkpoint(path: Path, trainer: Trainer, progress: Progress) -> None:
         "step": progress.step,
         "loss_scaler": trainer.scaler.state_dict(),
         "optimizer": {"class": type(trainer.optimizer).__name__, "state": numbers},
+        "kernels": first_use.choices(),
         "base": base and base._asdict(),
         "best": best and {"step": best.step, "val_loss": best.val_loss},
     }
@@ -161,6 +163,7 @@ class Checkpoint:
             if self.version == "1":
                 _check_released(groups, trainer, self.step, notes["loss_scaler"])
 
+            first_use.impose(notes.get("kernels"))
             _load_optimizer(trainer, groups["optimizer"] | saved["state"])
             trainer.scaler.load_state_dict(notes["loss_scaler"])
             trainer.model.load_state_dict(groups["model"], strict=False)

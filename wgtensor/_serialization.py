@@ -8,6 +8,8 @@ import os
 import secrets
 import shutil
 import struct
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -29,6 +31,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "wgtensor_format"
+_WINDOWS_PAUSES = (0.05, 0.2, 0.75, 2, 4)
 _METADATA = "__metadata__"
 _TYPES = {"BOOL": np.dtype("bool"), "BF16": dtypes.bfloat16} | {
     f"{kind.upper()}{bits}": np.dtype(f"<{kind}{bits // 8}")
@@ -58,6 +61,20 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
+def _replace(source: Path, target: Path) -> None:
+    """Windows cannot replace a file that any program has open, and virus scanners open each new one for a moment."""
+    for pause in _WINDOWS_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    try:
+        os.replace(source, target)
+    except PermissionError as error:
+        if sys.platform == "win32":
+            error.strerror = "it is read-only, or another program has it open"
+        raise
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     """A free name beside `path`. What the block makes there is synced and renamed, or else removed."""
@@ -68,7 +85,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         _sync(temporary)
         with suppress(FileNotFoundError):
             shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+        _replace(temporary, target)
         _sync(target.parent)
     except OSError as error:
         if error.errno is None or not (error.filename is None or temporary.name in str(error.filename)):

@@ -1,5 +1,9 @@
 """Errors that have no NumPy counterpart. Everything else raises what NumPy would."""
 
+import re
+import shlex
+import sys
+
 
 class DeviceError(RuntimeError):
     """There is no usable adapter, or the device in use was lost."""
@@ -23,6 +27,13 @@ def missing_extra(feature: str, extra: str) -> ImportError:
         f'{feature} needs the "{extra}" extra. From the wgtensor folder, run: pip install ".[{extra}]" '
         f'(or add it to the wheel or URL you installed, as in "wgtensor[{extra}] @ URL")'
     )
+
+
+def shell_word(text: object) -> str:
+    """For a command that a message tells the user to type. Windows knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(str(text))
+    return f'"{text}"' if re.search(r"[^\w\\/:.-]", str(text)) else str(text)
 
 
 def format_bytes(count: float) -> str:

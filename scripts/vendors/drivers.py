@@ -46,8 +46,8 @@ class Compiled(NamedTuple):
     error: str | None = None
 
 
-def fetch(tools: Path) -> None:
-    """Unpacks Debian unstable's Mesa into `tools`. apt keeps its state there too, so nothing is installed."""
+def fetch(tools: Path, *others: str) -> None:
+    """Unpacks Debian unstable's Mesa, and any other packages, into `tools`. Nothing is installed."""
     state, fetched = tools / "apt", tools / "fetched"
     if fetched.exists():
         return
@@ -68,7 +68,7 @@ def fetch(tools: Path) -> None:
         "APT::Sandbox::User": "root",
     }
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
-    for action in (["update"], ["install", "--download-only", "--no-install-recommends", *_PACKAGES]):
+    for action in (["update"], ["install", "--download-only", "--no-install-recommends", *_PACKAGES, *others]):
         subprocess.run([*apt, *action], check=True, stdout=subprocess.DEVNULL)
     for package in (state / "cache" / "archives").glob("*.deb"):
         subprocess.run(["dpkg", "--extract", package, tools], check=True)

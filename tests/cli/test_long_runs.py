@@ -166,7 +166,6 @@ def test_an_old_run_is_replaced_only_when_asked(train, tmp_path):
     assert (tmp_path / "run/notes.txt").read_text() == "mine" and len(list(tmp_path.glob("run/tokens-*"))) == 1
 
 
-@posix_only
 def test_two_runs_cannot_share_a_folder(train, tmp_path):
     with RunFolder(tmp_path / "run").locked():
         assert "another run is using" in train("--steps 1 --out run --overwrite", status=1).err

@@ -2,9 +2,12 @@
 
 import _ctypes
 import dataclasses
+import itertools
+import os
 import re
 import shutil
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +15,7 @@ import pytest
 
 import wgtensor as wg
 from tests.runtime.platforms import GIB, PLATFORMS, adapter, planning_for
-from wgtensor import wgsl
+from wgtensor import _serialization, wgsl
 from wgtensor.kernels import tuning
 from wgtensor.runtime import adapters, hardware, systems, timing, vulkan
 from wgtensor.runtime.tally import Tally
@@ -187,3 +190,23 @@ def test_the_driver_is_asked_for_memory_and_cores(monkeypatch):
     for reported, cores in ((154, 154), (None, card._profile.cores)):
         monkeypatch.setattr(vulkan, "facts", lambda *ids, reported=reported: vulkan.Facts(cores=reported))
         assert hardware.capabilities(card, card._native).cores == cores
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_saving_on_windows_waits_for_a_program_that_has_the_file_open(monkeypatch, tmp_path, refusals):
+    path, replace, tries = tmp_path / "weights.safetensors", os.replace, itertools.count()
+    wg.save({"x": np.zeros(1, "f4")}, path)
+
+    def busy(source, target):
+        if next(tries) < refusals:
+            raise PermissionError(13, "Access is denied", str(source))
+        replace(source, target)
+
+    monkeypatch.setattr(_serialization, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(_serialization, "_WINDOWS_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(os, "replace", busy)
+    with (
+        pytest.raises(PermissionError, match=r"another program has it open.*weights") if refusals > 3 else nullcontext()
+    ):
+        wg.save({"x": np.ones(1, "f4")}, path)
+    assert wg.load(path)["x"].item() == (refusals < 3) and list(tmp_path.iterdir()) == [path]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
 import wgtensor as wg
 from wgtensor.cli import arguments as values
 from wgtensor.cli.arguments import Commands, add_device_flag
 from wgtensor.cli.terminal import progress, show, tell
-from wgtensor.errors import format_bytes
+from wgtensor.errors import format_bytes, shell_word
 from wgtensor.export._byte_model import DEFAULT_SEQ_LEN, export_byte_model
 from wgtensor.export._gguf.writing import QUANTIZATIONS, export_gguf
 
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         if note := export_gguf(arguments.model, out, quantization, arguments.overwrite, progress):
             tell(note)
         show(f"Wrote {out} ({quantization}, {format_bytes(out.stat().st_size)}). Run it with")
-        show(f"  llama-cli -m {shlex.quote(str(out))}")
+        show(f"  llama-cli -m {shell_word(out)}")
         return
     if arguments.quantize or out.suffix == ".gguf":
         raise ValueError("this would write a web page; for a GGUF file, add --format gguf")
@@ -62,5 +61,5 @@ def run(arguments: argparse.Namespace) -> None:
         Path(arguments.model).expanduser(), out, arguments.batch_size, arguments.seq_len, arguments.learning_rate
     )
     show(f"Wrote the page to {out}. Serve it with")
-    show(f"  python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(out))}")
+    show(f"  python -m http.server --bind 127.0.0.1 --directory {shell_word(out)}")
     show("and open http://127.0.0.1:8000 in a browser that has WebGPU.")

@@ -35,7 +35,7 @@ class StopRequest:
 
     def listening(self) -> AbstractContextManager[None]:
         """A second Ctrl-C raises KeyboardInterrupt as usual."""
-        return handling(("SIGINT", "SIGTERM", "SIGHUP"), self._note)
+        return handling(("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"), self._note)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self.signal:

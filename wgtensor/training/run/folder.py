@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 from wgtensor.models._hub import (
@@ -141,8 +143,16 @@ class RunFolder:
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     """The system drops the lock when the process dies. Where locks do not work, the run goes without."""
+    busy = OSError(f"{folder}: another run is using this folder")
     if sys.platform == "win32":
-        yield
+        # Windows cannot lock a folder, but its named memory lasts only as long as a process holds it.
+        name = "wgtensor-" + hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()
+        try:
+            held = SharedMemory(name, create=True, size=1)
+        except FileExistsError:
+            raise busy from None
+        with closing(held):
+            yield
         return
     import fcntl
 
@@ -151,7 +161,7 @@ def _exclusive(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise OSError(f"{folder}: another run is using this folder") from None
+            raise busy from None
         except OSError:
             pass
         yield

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import wgtensor as wg
 from wgtensor import distributed, models, nn
+from wgtensor.errors import shell_word
 from wgtensor.training.reporting import Reporter, StepReport
 from wgtensor.training.run.checkpoint import Progress, save_checkpoint
 from wgtensor.training.run.folder import RunFolder
@@ -43,7 +43,7 @@ class Output:
         if self._record.objects:
             return "to continue, call train again with resume=True"
         launcher = f"mpiexec -n {distributed.size()} " if distributed.size() > 1 else ""
-        return f"to continue, run: {launcher}wgtensor train --out {shlex.quote(str(self._folder.path))} --resume"
+        return f"to continue, run: {launcher}wgtensor train --out {shell_word(self._folder.path)} --resume"
 
     def describe_checkpoint(self) -> str:
         step = self._record.saved_step

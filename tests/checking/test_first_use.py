@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.runtime.scripts import run
 from tests.support import counting
 from wgtensor.checking import first_use, trials
 from wgtensor.checking.cases import Case
@@ -15,6 +16,7 @@ from wgtensor.runtime import commands
 from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.runtime.profiles import AMD_RDNA, NVIDIA, SOFTWARE
 from wgtensor.stream import stream
+from wgtensor.stream.rehearsal import rehearsing
 
 A, B = np.random.default_rng(0).normal(size=(2, 256, 136)).astype("f4")
 #: The launcher's pick, the portable kernel, then the profile's tilings of 64 and of 32.
@@ -119,6 +121,19 @@ def test_first_use_inside_a_recording_leaves_no_trace(new_process):
     np.testing.assert_allclose(found.numpy(), 2 * A @ B.T, atol=2e-4)
     np.testing.assert_array_equal(again.numpy(), found.numpy())
     np.testing.assert_array_equal(wg.random.get_state(), state)
+
+
+def test_first_use_inside_a_rehearsal_runs_for_real(new_process):
+    new_process(SMALL_TILES_WIN)
+    with rehearsing() as pool:
+        wg.tensor(A) @ wg.tensor(B).T
+    assert cache_files() and pool.peak_reserved < 1 << 20 and "32x32" in multiply()
+
+
+def test_the_very_first_op_of_a_program_is_checked(tmp_path):
+    code = "print(stream.caps.judge is not None, (wg.ones((128, 128)) @ wg.ones((128, 128))).sum().item())"
+    assert run(code, WGTENSOR_CHECK="", WGTENSOR_CACHE_DIR=str(tmp_path)) == [f"True {128.0**3}"]
+    assert list(tmp_path.glob("check-*/product_tiles/*.json"))
 
 
 def test_the_programs_own_fault_still_reaches_it(new_process):

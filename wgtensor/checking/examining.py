@@ -55,7 +55,9 @@ def _each_alone(family: Family, candidates: Sequence[Hashable]) -> list[Capabili
 def find_faults(family: Family, ruled_out: Sequence[Hashable] = ()) -> dict[str, str]:
     """As `Verdict.faults`. It raises DeviceError if the portable kernel fails too, since nothing can replace that."""
     trial, portable = TRIALS[family], only(None)
-    cases, candidates = trial.cases(portable), trial.candidates(only(family, ruled_out))
+    # A software adapter takes seconds to compile each case.
+    cases = trial.cases(portable)[: 1 if portable.is_cpu else None]
+    candidates = trial.candidates(only(family, ruled_out))
     runs = [(caps, cases[0]) for caps in _each_alone(family, candidates)] + [(portable, case) for case in cases]
     found = faults_of(runs)
     for case, fault in zip(cases, found[len(candidates) :], strict=True):

@@ -155,12 +155,12 @@ def judged(device: Device) -> Capabilities:
 
 
 def choices(settle: bool = False) -> dict[str, Any]:
-    """The choices made so far, as JSON. With `settle`, it first makes all the rest."""
+    """The choices made so far, as JSON. With `settle`, it first makes all others that timings could sway."""
     with stream.lock:
         judge = stream.caps.judge
         made: dict[Family, Choice] = {}
         if isinstance(judge, Judge):
-            for family in TRIALS if settle else ():
+            for family in TRIALS if settle and not judge.caps.is_cpu else ():
                 judge(family)
             made = judge.imposed | judge.choices
         families = {family: asdict(made[family]) for family in sorted(made)}

@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from wgtensor.graph.modes import switched
+from wgtensor.kernels import tuning
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.stream import stream
+from wgtensor.stream.rehearsal import for_real
 
 T = TypeVar("T")
 
@@ -40,8 +43,8 @@ def aside(work: Callable[[], T]) -> T:
 
     def run() -> T:
         device, planner = stream.device, stream.planner
-        pool = device.pool
-        with stream.set_aside():
+        with stream.set_aside(), for_real(), switched(tuning.searching, False):
+            pool = device.pool
             # A kernel that does not compile takes its whole batch with it, so none of the program's may be there.
             stream.flush()
             if planner.refusal is not None:

@@ -103,7 +103,9 @@ class Stream:
 
     @property
     def caps(self) -> Capabilities:
-        return self._caps or self.open().caps
+        while self._caps is None:
+            self.open()
+        return self._caps
 
     @property
     def planner(self) -> Planner:

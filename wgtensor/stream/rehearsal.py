@@ -22,21 +22,42 @@ class _Nowhere:
     def upload(self, *what: object) -> None: ...
 
 
+#: While there is a rehearsal: the device's own pool, commands and transfers.
+_real_parts: list[tuple[Any, Any, Any]] = []
+
+
+def _swap(parts: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    device = stream.device
+    before = device.pool, device.commands, device.transfers
+    device.pool, device.commands, device.transfers = parts
+    stream.planner.pool = device.pool
+    return before
+
+
 @contextmanager
 def rehearsing() -> Iterator[Pool]:
     """Gives the pool that counts. The block must neither use tensors from outside nor let its own out."""
     with stream.lock:
         stream.flush()
-        device: Any = stream.device
-        planner = stream.planner
-        before = device.pool, device.commands, device.transfers, planner.dispatches, stream.expects_fault
-        device.pool = planner.pool = Pool(lambda size: None, lambda buffers: None, None)
-        device.commands = device.transfers = _Nowhere()
+        before = stream.planner.dispatches, stream.expects_fault
+        pool = Pool(lambda size: None, lambda buffers: None, None)
+        _real_parts.append(_swap((pool, _Nowhere(), _Nowhere())))
         try:
-            yield device.pool
+            yield pool
         finally:
             try:
                 stream.flush()
             finally:
-                device.pool, device.commands, device.transfers, planner.dispatches, stream.expects_fault = before
-                planner.pool = device.pool
+                _swap(_real_parts.pop())
+                stream.planner.dispatches, stream.expects_fault = before
+
+
+@contextmanager
+def for_real() -> Iterator[None]:
+    """Suspends a rehearsal, if there is one. Set its queue aside first."""
+    device = stream.device
+    before = _swap(_real_parts[0]) if _real_parts else (device.pool, device.commands, device.transfers)
+    try:
+        yield
+    finally:
+        _swap(before)

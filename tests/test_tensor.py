@@ -122,6 +122,19 @@ def test_data_changes_a_leaf_in_place():
         x.data = wg.ones(1)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, wg.capture])
+def test_assigning_data_leaves_earlier_aliases_alone(wrap):
+    weight, shadow = wg.nn.Parameter([1.0]), wg.tensor([9.0])
+    optimizer = wg.optim.SGD([weight], lr=1.0)
+    step = wrap(lambda: (optimizer.zero_grad(), weight.sum().backward(), optimizer.step(), weight.detach() * 1)[-1])
+    for expected in range(0, -4, -1):
+        assert step().item() == expected
+        backup = weight.data
+        weight.data = shadow
+        assert (step().item(), backup.item(), shadow.item()) == (8, expected, 9)
+        weight.data = backup
+
+
 def test_retain_grad_accumulates_once_a_pass():
     y = wg.tensor([1.0, 2.0], requires_grad=True) * 2
     y.retain_grad()

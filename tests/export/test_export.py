@@ -106,6 +106,12 @@ def test_python_values_that_would_freeze_are_refused(tmp_path):
             export(function, X, tmp_path)
 
 
+def test_a_step_that_assigns_data_is_exported_as_a_write(tmp_path):
+    weight = nn.Parameter([1.0])
+    export(lambda x: setattr(weight, "data", weight.data - x.sum()), X, tmp_path, tensors={"weight": weight})
+    assert weight.tolist() == wg.load(tmp_path / "model.safetensors")["weight"].tolist() == [1]
+
+
 def under_autocast(x):
     with wg.autocast():
         return x @ x.T

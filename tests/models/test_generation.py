@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.capture.support import counting_recordings
 from tests.models.families import (
     CONTEXT,
     DECODERS,
@@ -188,12 +189,11 @@ def test_the_present_weights_are_used(settings, mixed):
         assert_greedy(model, text.numpy(), 11, 0.03 if mixed else 1e-4)
 
 
-def test_one_recording_serves_every_call(model, monkeypatch):
+def test_one_recording_serves_every_call(model):
     model.generate(PROMPT, 4)
-    calls, features = [], model._features
-    monkeypatch.setattr(model, "_features", lambda ids, cache: calls.append(ids.shape) or features(ids, cache))
-    model.generate(PROMPT[:, :5], 12)
-    assert calls == [(2, 5)]
+    with counting_recordings() as count:
+        model.generate(PROMPT[:, :5], 12)
+    assert count.call_count == 0
 
 
 def test_a_decode_step_takes_few_kernels(model):

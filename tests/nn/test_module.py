@@ -151,17 +151,16 @@ def test_a_captured_function_follows_the_mode():
 
 
 def test_a_mode_set_inside_a_captured_function_is_set_again_without_recording_again():
-    dropout, calls = nn.Dropout(0.5), []
+    dropout = nn.Dropout(0.5)
 
     @wg.capture
     def evaluate(x):
-        calls.append(None)
         return dropout.eval()(x)
 
     for _ in range(3):
         dropout.train()
         assert evaluate(wg.ones(200)).numpy().all() and not dropout.training
-    assert len(calls) == 1
+    assert evaluate.is_replaying
 
 
 @pytest.mark.parametrize(
@@ -171,17 +170,14 @@ def test_a_mode_set_inside_a_captured_function_is_set_again_without_recording_ag
         lambda model: setattr(model.blocks[0], "bias", None),
         lambda model: setattr(model, "shift", wg.ones(4)),
         lambda model: model.blocks.__setitem__(0, nn.Linear(3, 3)),
-        lambda model: delattr(model, "blocks"),
     ],
 )
-def test_a_replaced_member_makes_replays_raise(replace):
+def test_a_captured_function_follows_a_replaced_member(replace):
     model = Tied()
-    forward, still_alive = wg.capture(model), model.state_dict()
+    forward = wg.capture(model)
     forward(IDS)
     replace(model)
-    with pytest.raises(wg.CaptureError, match="replaced"):
-        forward(IDS)
-    assert still_alive
+    assert forward(IDS).tolist() == model(IDS).tolist()
 
 
 def test_an_augmented_assignment_replaces_nothing():

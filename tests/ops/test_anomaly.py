@@ -73,7 +73,7 @@ def test_a_recorded_function_is_checked_too():
     with wg.detect_anomaly(), pytest.raises(wg.AnomalyError, match=r"^divide"):
         step(wg.zeros(1))
     with pytest.raises(wg.CaptureError, match="around the captured function"):
-        wg.capture(wg.detect_anomaly()(lambda x: x + 1))(wg.ones(1))
+        wg.capture(lambda: wg.detect_anomaly().__enter__())()
 
 
 def test_other_threads_and_profilers_are_left_alone():

@@ -67,21 +67,21 @@ def test_the_first_adam_step_has_the_size_of_the_rate():
 @pytest.mark.parametrize("is_inside", [True, False], ids=["schedule inside", "schedule outside"])
 def test_replays_equal_eager_steps_bit_for_bit(make, is_inside):
     def run(wrap):
-        model, recordings = make_model(), []
+        model = make_model()
         optimizer = make(model.parameters())
         schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
-        step = wrap(make_step(model, optimizer, lambda: recordings.append(schedule.step() if is_inside else None)))
+        step = wrap(make_step(model, optimizer, schedule.step if is_inside else lambda: None))
         losses = []
         for number in range(6):
             losses.append(step(*batch(number)).item())
             if not is_inside:
                 schedule.step()
             optimizer.param_groups[0]["weight_decay"] = 0.1 * number
-        return len(recordings), (losses, snapshot(model, optimizer))
+        return step, (losses, snapshot(model, optimizer))
 
-    recordings, replayed = run(wg.capture)
+    step, replayed = run(wg.capture)
     np.testing.assert_equal(replayed, run(lambda step: step)[1])
-    assert recordings == 1
+    assert step.is_replaying
 
 
 def test_a_rate_set_inside_a_captured_function_is_set_on_each_replay():

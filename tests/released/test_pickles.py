@@ -20,7 +20,6 @@ from tests.released.test_names import ROWS
 from wgtensor import models, nn
 
 PICKLES = sorted(path.stem for path in (FIXTURES / "pickles").glob("*.pickle"))
-STILL_INTERNAL = ("wgtensor.stream.settings",)
 
 
 def load(name):
@@ -39,7 +38,6 @@ def internal_paths(value):
         f"{module}.{name}"
         for module, name in paths
         if module.startswith("wgtensor")
-        and not module.startswith(STILL_INTERNAL)
         and not (module in PUBLIC_MODULES and name in pkgutil.resolve_name(module).__all__)
     }
 

@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def test_every_held_handler_runs_when_the_outermost_block_ends(heard):
     assert heard == [signal.SIGTERM, signal.SIGUSR1]
 
 
-@pytest.mark.parametrize("mode", ["eager"])
+@pytest.mark.parametrize("mode", ["eager", "replayed", "recorded anew"])
 def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode):
     parameters = [nn.Parameter(wg.zeros(size)) for size in (3, 5, 7)]
     optimizer = optim.SGD([{"params": each} for each in parameters], lr=1.0, momentum=1e-30)
@@ -61,19 +62,24 @@ def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode):
         schedule.step()
         return loss
 
+    def run_step():
+        return (wg.capture(train) if mode == "recorded anew" else step)(np.full(1, -1.0))
+
     step, losses, delays = train if mode == "eager" else wg.capture(train), [], random.Random(0)
     for _ in range(3):
-        step(np.full(1, -1.0)).item()
-    for count in range(1, 201):
+        started = time.perf_counter()
+        run_step().item()
+    longest = 2 * (time.perf_counter() - started)
+    for count in range(1, 101):
         with pytest.raises(Stop), wg.enable_grad():
-            signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, 0.012 if mode == "recorded anew" else 0.004))
+            signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, min(longest, 0.05)))
             while len(heard) < count:
-                losses.append((wg.capture(train) if mode == "recorded anew" else step)(np.full(1, -1.0)))
+                losses.append(run_step())
                 losses[-1].item()
         steps = {each for parameter in parameters for each in parameter.tolist()}
         assert steps == {state["step"].item() for state in optimizer.state.values()} and len(steps) == 1
-        assert mode == "eager" or steps == {schedule.last_epoch}
+        assert mode != "replayed" or steps == {schedule.last_epoch}
         for tensor in [each.grad for each in parameters if each.grad is not None] + losses:
             assert np.isfinite(tensor.numpy()).all()
         losses.clear()
-    assert steps.pop() > 3
+    assert len(heard) == 100

@@ -8,7 +8,7 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import download, with_layout
-from wgtensor.stream import stream
+from wgtensor.stream import replays
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -47,8 +47,7 @@ def _elements(x: Tensor, separator: str, prefix: str = "") -> str:
 
 
 def _has_values(x: Tensor) -> bool:
-    with stream.lock:
-        return stream.recorder is None and x._storage.error is None
+    return replays.allows_readback() and x._storage.error is None
 
 
 def to_repr(x: Tensor) -> str:

@@ -22,7 +22,7 @@ from wgtensor.ops.products import contractions, matmul
 from wgtensor.ops.reducing import reductions, scans
 from wgtensor.ops.writes import in_place
 from wgtensor.runtime.adapters import Adapter
-from wgtensor.stream import stream
+from wgtensor.stream import replays, stream
 
 Operator = Callable[["Tensor", ArrayLike], "Tensor"]
 
@@ -93,7 +93,6 @@ class Tensor(Variable):
             raise TypeError(f"requires_grad: only float tensors have gradients, not {self.dtype}")
         if wanted and self._storage.is_packed:
             raise TypeError("requires_grad: a quantised weight cannot be trained; train an adapter, or a copy() of it")
-        self._storage.edition += 1
         if not wanted:
             self._node, self._frozen = None, node
         elif hasattr(self, "_frozen"):
@@ -185,7 +184,10 @@ class Tensor(Variable):
 
     @property
     def data(self) -> Tensor:
-        """As `detach`. Assigning to it overwrites the elements, and keeps the shape and type."""
+        """As `detach`. Assigning to it gives this tensor a copy of other elements, in its own shape and type.
+
+        Earlier aliases, such as an earlier `data`, keep the old elements. A view is overwritten in place.
+        """
         return self.detach()
 
     @data.setter
@@ -193,8 +195,13 @@ class Tensor(Variable):
         source = core.as_tensor(source, "data")
         if source.shape != self.shape:
             raise ValueError(f"data: a tensor keeps its shape {self.shape}, and cannot take {source.shape}")
-        if source._storage is not self._storage or source._layout is not self._layout:
+        if source._storage is self._storage and source._layout is self._layout:
+            return
+        if self._base is not None or hasattr(self, "_guard") or self._storage.is_packed or replays.is_dry_run():
             writes.assign(self.detach(), source.detach(), "data")
+        else:
+            copy = core.converted(source, self.dtype)
+            self._storage, self._layout = copy._storage, copy._layout
 
     @property
     def device(self) -> Adapter:

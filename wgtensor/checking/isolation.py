@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from wgtensor.graph.modes import switched
 from wgtensor.kernels import tuning
 from wgtensor.runtime.capabilities import Capabilities
-from wgtensor.stream import stream
+from wgtensor.stream import replays, stream
 from wgtensor.stream.rehearsal import for_real
 
 T = TypeVar("T")
@@ -59,4 +59,4 @@ def aside(work: Callable[[], T]) -> T:
                 pool.release_cached()
                 return result
 
-    return stream.outside_recording(lambda: contextvars.Context().run(run))
+    return replays.outside(lambda: contextvars.Context().run(run))

@@ -23,7 +23,7 @@ from wgtensor.distributed._job import Call, Job
 from wgtensor.errors import CaptureError
 from wgtensor.kernels.core import converted, filled
 from wgtensor.runtime import launcher
-from wgtensor.stream import stream
+from wgtensor.stream import replays, stream
 
 __all__ = [
     "abort",
@@ -53,7 +53,7 @@ def _joined() -> Job | None:
 
 def _joined_for(call: Call) -> Job | None:
     with stream.lock:
-        if stream.recorder is not None:
+        if not replays.allows_readback():
             raise CaptureError(
                 f"capture: distributed.{call} cannot be recorded, because replays would not repeat the exchange. "
                 "Capture the backward pass and the optimiser's step apart, and call it between them"

@@ -37,7 +37,7 @@ class Program:
         self._scratch_used: Counter[int] = Counter()
         self._kernels: dict[str, dict[str, Any]] = {}
         self._gradients = _carried_gradients(functions)
-        faults = {fault.site(): fault for each in functions for fault in each.faults}
+        faults = {fault.site(): fault for each in functions for fault in each.trace.faults}
         self.manifest = {
             "tensors": [self._named(name, tensor) for name, tensor in tensors.items()],
             "functions": [self._function(each) for each in functions],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -16,12 +17,10 @@ from wgtensor.errors import CaptureError, DeviceError, format_bytes
 from wgtensor.graph.modes import autocast_mode
 from wgtensor.graph.trees import map_leaves
 from wgtensor.kernels.core import allocate, as_tensor, converted
-from wgtensor.optim.lr_scheduler import LRScheduler
 from wgtensor.runtime.capabilities import PORTABLE
-from wgtensor.stream import Fault, Storage, stream
-from wgtensor.stream.instructions import Launch
-from wgtensor.stream.recording import Recorder
+from wgtensor.stream import Storage, stream
 from wgtensor.transforms.capture import Trace
+from wgtensor.transforms.capture.following import Follower
 
 _NEEDS_FLOAT16 = "float16 is not part of standard WebGPU; use float32"
 _WOULD_FREEZE = "which is Python's work and would not happen in a browser"
@@ -50,8 +49,6 @@ class Recorded:
         self.name, self._function = name, function
         #: Stand-ins for the tensor arguments, with their names. Their ports come first, in this order.
         self.inputs: list[tuple[str, Tensor]] = []
-        self.faults: set[Fault] = set()
-        self._undos: list[Callable[[], object]] = []
         if autocast_mode.get():
             self.refuse(f"is exported under autocast, but {_NEEDS_FLOAT16}")
         self._args = tuple(
@@ -60,16 +57,12 @@ class Recorded:
         )
         #: By port, what the function uses that existed before it.
         self.state: dict[int, Storage] = {}
-        with self._settings_restored():
-            self._record()
-            is_settled = not self.trace.made_state and not any(each.half_copy for each in self.state.values())
-            if is_settled:
-                self._check_host_values()
-        if not is_settled:
-            # New state has no value, so a later call that reads it fails here.
-            with self._settings_restored(), _without_half_copies(list(self.state.values())):
+        self._record()
+        with _without_half_copies(list(self.state.values())) as had_copies:
+            if had_copies or self.trace.made_state:
+                # New state has no value, so a later call that reads it fails here.
                 self._record()
-                self._check_host_values()
+            self._check_python_state()
         if self.trace.writes_arguments:
             self.refuse("changes an argument in place, which a caller in JavaScript would not see; return it instead")
         for port in self.trace.recording.ports:
@@ -88,27 +81,18 @@ class Recorded:
         self.inputs.append((label, allocate(example.shape, example.dtype)))
         return self.inputs[-1][1]
 
-    @contextmanager
-    def _settings_restored(self) -> Iterator[None]:
-        """Takes back what the function sets while it is recorded, as with `model.eval()`."""
-        try:
-            yield
-        finally:
-            while self._undos:
-                self._undos.pop()()
-
     def _record(self) -> None:
-        @functools.wraps(self._function, updated=())
-        def checked(*args: Any) -> Any:
-            result = map_leaves(lambda leaf: converted(leaf) if isinstance(leaf, Tensor) else leaf, function(*args))
-            assert stream.recorder is not None
-            self._inspect(stream.recorder)
-            return result
+        def copying_results(*args: Any) -> Any:
+            return map_leaves(lambda leaf: converted(leaf) if isinstance(leaf, Tensor) else leaf, function(*args))
 
-        function = self._function
+        function, inputs = self._function, [tensor for _, tensor in self.inputs]
+        self._obstacles: list[str] = []
+        follower = Follower(self._obstacles.append)
+        self._reach = follower.reach
+        self._reach.add_roots([("argument", self._args)])
         try:
             with stream.limited(PORTABLE):
-                self.trace = Trace(checked, (self._args, {}), [tensor for _, tensor in self.inputs])
+                self.trace = Trace(copying_results, (self._args, {}), inputs, follower)
         except CaptureError as error:
             self.refuse(f"cannot be recorded: {str(error).removeprefix('capture: ')}")
         except MemoryError as error:
@@ -128,26 +112,38 @@ class Recorded:
                     f"{self.name} makes a tensor and keeps it, and that has no value because export runs nothing. "
                     f"Make such state beforehand, or call {self.name} once before exporting it"
                 )
+        try:
+            self._check_settings()
+        finally:
+            self.trace.restore_settings()
 
-    def _inspect(self, recorder: Recorder) -> None:
-        self._undos = recorder.undos
-        self.faults = {each.fault for each in recorder.instructions if isinstance(each, Launch) and each.fault}
-        if any(isinstance(getattr(action, "__self__", None), LRScheduler) for action in recorder.actions):
+    def _check_settings(self) -> None:
+        if self.trace.steps_schedule:
             self.refuse(f"steps a learning-rate schedule, {_WOULD_FREEZE}; move that out of the function")
-        if any(setting() != expected for setting, expected in recorder.guards):
+        if any(read() != expected for _, read, expected in self.trace.guards):
             self.refuse(f"uses a setting and then changes it, {_WOULD_FREEZE}; move that out of the function")
-
-    def _check_host_values(self) -> None:
-        surroundings = self.trace.surroundings
-        changed = surroundings.changed()
-        if name := surroundings.volatile or (changed and changed.name):
-            self.refuse(f"changes the Python value {name!r}, {_WOULD_FREEZE}; keep it in a tensor, or pass it as one")
         # Between replays, these upload any host value that has changed.
         versions = [each.version for each in self.state.values()]
         for action in self.trace.actions:
             action()
         if versions != [each.version for each in self.state.values()]:
             self.refuse(f"gives its next call a new option or seed, {_WOULD_FREEZE}; move that out of the function")
+
+    def _check_python_state(self) -> None:
+        """Side effects, such as a log, are left behind, unless the next call shows that its kernels depend on them."""
+        reach, first, obstacles = self._reach, self.trace, self._obstacles
+        writes = reach.watch.writes()
+        drawn = reach.drawn_from() or next((each.name for each in reach.blind_spots if each.is_iterator), None)
+        if not (drawn or writes or obstacles):
+            return
+        if drawn is None:
+            self._record()
+        name = drawn or next((each.name for each in sorted(writes, key=lambda each: each.has_grown)), None)
+        problem = f"changes the Python value {name!r}" if name else obstacles[0].removeprefix("it ")
+        if drawn or self.trace.difference_from(first):
+            self.refuse(f"{problem}, {_WOULD_FREEZE}; keep it in a tensor, or pass it as one")
+        if not all(each.has_grown for each in writes):
+            warnings.warn(f"export: {self.name} {problem}, {_WOULD_FREEZE}", RuntimeWarning, stacklevel=2)
 
 
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -160,13 +156,13 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 @contextmanager
-def _without_half_copies(storages: list[Storage]) -> Iterator[None]:
-    """An optimiser would keep the float16 copies from earlier mixed-precision work up to date."""
+def _without_half_copies(storages: list[Storage]) -> Iterator[bool]:
+    """Hides any float16 copies from mixed-precision work, which an optimiser would keep up to date."""
     copies = [each.half_copy for each in storages]
     for storage in storages:
         storage.half_copy = None
     try:
-        yield
+        yield any(copies)
     finally:
         for storage, copy in zip(storages, copies, strict=True):
             storage.half_copy = copy

@@ -12,7 +12,7 @@ from wgtensor import dtypes, layout
 from wgtensor.dtypes import WGSL_TYPES, DType, Scalar
 from wgtensor.graph.nodes import Variable, wrap
 from wgtensor.layout import Layout, Shape
-from wgtensor.stream import Expression, Fault, expression, kernel, stream
+from wgtensor.stream import Expression, Fault, expression, kernel, replays, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -35,9 +35,9 @@ def with_layout(x: Tensor, through: Layout) -> Tensor:
 def upload(array: np.ndarray) -> Tensor:
     """A copy of an array from `dtypes.host_array`."""
     with stream.lock:
-        if stream.recorder is not None:
-            constant = stream.outside_recording(lambda: upload(array))
-            stream.recorder.constants.append(constant)
+        if replays.is_recording():
+            constant = replays.outside(lambda: upload(array))
+            replays.keep_constant(constant, array)
             # The function may change its tensor, and the next replay needs the constant again.
             return converted(constant)
         out = allocate(array.shape, dtypes.canonical(array.dtype))
@@ -49,15 +49,15 @@ def feed(source: Callable[[], np.ndarray]) -> Tensor:
     """Uploads what `source` returns. In a recording, each replay asks `source` again. Treat it as read-only."""
     with stream.lock:
         latest = source().copy()
-        out = stream.outside_recording(lambda: upload(latest))
+        out = replays.outside(lambda: upload(latest))
 
         def refresh() -> None:
             nonlocal latest
             if (current := source()).tobytes() != latest.tobytes():
+                stream.upload(out._storage, current)
                 latest = current.copy()
-                stream.upload(out._storage, latest)
 
-        stream.on_replay(refresh)
+        replays.on_replay(refresh)
         return out
 
 

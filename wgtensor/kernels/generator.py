@@ -12,7 +12,7 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import allocate, converted, overwrite, upload, with_layout
-from wgtensor.stream import kernel, stream
+from wgtensor.stream import kernel, replays, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -39,11 +39,16 @@ _shared = _Generator()
 _current = ContextVar("generator", default=_shared)
 
 
+def current() -> object:
+    """The generator that this thread draws from."""
+    return _current.get()
+
+
 def state() -> Tensor:
     generator = _current.get()
     with stream.lock:
         if generator.tensor is None:
-            generator.tensor = stream.outside_recording(lambda: upload(generator.initial))
+            generator.tensor = replays.outside(lambda: upload(generator.initial))
         return generator.tensor
 
 
@@ -51,7 +56,7 @@ def set_state(words: np.ndarray) -> None:
     """Writes in place, so that existing recordings follow."""
     generator = _current.get()
     with stream.lock:
-        if generator.tensor is None and stream.recorder is None:
+        if generator.tensor is None and not replays.is_recording():
             generator.initial = words.copy()
         else:
             overwrite(state(), upload(words))

@@ -18,7 +18,7 @@ from wgtensor.kernels.tilings import Choice, Sizes, takes_fragments
 from wgtensor.kernels.tuning import noise_like, tuner
 from wgtensor.layout import Layout, Shape, ceil_div, round_up
 from wgtensor.runtime.capabilities import Capabilities
-from wgtensor.stream import kernel, stream
+from wgtensor.stream import kernel, replays, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -151,7 +151,7 @@ def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> T
     if isinstance(route, _Misaligned):
         return product(_aligned(a) if route.a else a, _aligned(b) if route.b else b, dtype, shape)
     if isinstance(route, _Tiled):
-        choice = _tuned(caps, route, a, b) if tuner.is_active() else route.chooser.choose(stream.recorder is not None)
+        choice = _tuned(caps, route, a, b) if tuner.is_active() else route.chooser.choose(replays.is_recording())
         route = tiled_plan(caps, route.problem, choice)
     return run_plan(route, a, b, dtype, shape)
 

@@ -26,7 +26,7 @@ from wgtensor.graph.modes import switched
 from wgtensor.kernels.core import compute, with_layout
 from wgtensor.kernels.tilings import Choice
 from wgtensor.runtime.timing import timed
-from wgtensor.stream import stream
+from wgtensor.stream import replays, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -115,15 +115,17 @@ class Tuner:
         rivals = [Choice(tiling, default.k_chunk) for tiling in tilings]
         for rival in rivals:
             if known == [*rival.tiling, rival.k_chunk]:
+                replays.note_choice(rival)
                 return rival
         if not searching.get() or stream.observer is not None:
             return default
         try:
-            best = stream.outside_recording(lambda: _search(rivals[:_MAX_CANDIDATES], prepare()))
+            best = replays.outside(lambda: _search(rivals[:_MAX_CANDIDATES], prepare()))
         except MemoryError:
             return default
         self._choices()[problem] = [*best.tiling, best.k_chunk]
         _write_cache(self._choices())
+        replays.note_choice(best)
         return best
 
 

@@ -200,7 +200,7 @@ class Llama(Decoder):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Older pickles hold those tables in place of `rotary`."""
-        vars(self).update(state)
+        super().__setstate__(state)
         if "rotary" not in state:
             for name in ("rotary_cos", "rotary_sin"):
                 del vars(self)[name], self._buffers[name]

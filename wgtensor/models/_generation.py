@@ -88,14 +88,12 @@ def _picked(logits: Tensor, sampler: Sampler, random_state: Tensor | None) -> Te
 
 
 # Kept outside the models, which can then be copied, pickled and freed as if they had never generated.
-_captured: weakref.WeakKeyDictionary[LanguageModel, tuple[object, Callable[..., None]]] = weakref.WeakKeyDictionary()
+_captured: weakref.WeakKeyDictionary[LanguageModel, Callable[..., None]] = weakref.WeakKeyDictionary()
 
 
 def _captured_step(model: LanguageModel) -> Callable[..., None]:
-    """Replaces tokens by the next ones. Its recordings last until a layer or a parameter is replaced."""
-    storages = [each._storage for each in (*model.parameters(), *model.buffers())]
-    members = [(each.serial, each.replacements) for each in storages], list(map(id, model.modules()))
-    if model not in _captured or _captured[model][0] != members:
+    """Replaces tokens by the next ones."""
+    if model not in _captured:
         proxy: Any = weakref.proxy(model)
 
         def generate(
@@ -106,8 +104,8 @@ def _captured_step(model: LanguageModel) -> Callable[..., None]:
             start += 1
             tokens[...] = _picked(logits, sampler, random_state)
 
-        _captured[model] = members, wg.capture(generate)
-    return _captured[model][1]
+        _captured[model] = wg.capture(generate)
+    return _captured[model]
 
 
 class _Call:

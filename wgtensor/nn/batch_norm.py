@@ -12,7 +12,6 @@ from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
 from wgtensor.ops.arrays.creation import ones, zeros
 from wgtensor.ops.neural.batch_norm import batch_norm
-from wgtensor.stream import stream
 
 
 class _BatchNorm(Module):
@@ -59,7 +58,6 @@ class _BatchNorm(Module):
                 f"{name}: the input must have {' or '.join(map(str, self._ranks))} axes, the second of size "
                 f"{self.num_features}, but has shape {x.shape}"
             )
-        stream.guard(lambda: (self.momentum, self.eps, self.track_running_stats))
         if self.running_mean is None or (self.training and not self.track_running_stats):
             return batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
         state = (self.running_mean, self.running_var, self.weight, self.bias)

@@ -10,8 +10,7 @@ from wgtensor import dtypes
 from wgtensor._tensor import Tensor
 from wgtensor.kernels.core import ArrayLike, as_tensor, converted, overwrite
 from wgtensor.nn.parameter import Parameter
-from wgtensor.stream import stream
-from wgtensor.stream.settings import Settings
+from wgtensor.stream.settings import Settings, as_settings
 
 T = TypeVar("T")
 
@@ -44,12 +43,13 @@ class Module:
     _modules: dict[str, Module | None]
     _transient_buffers: set[str]
     _mode: Settings
-    #: Counts changes of members, so that captured functions notice a new or replaced layer.
-    _revision: int
 
     def __init__(self) -> None:
-        vars(self).update(_parameters={}, _buffers={}, _modules={}, _transient_buffers=set(), _revision=0)
+        vars(self).update(_parameters={}, _buffers={}, _modules={}, _transient_buffers=set())
         self._mode = Settings(training=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _mode=as_settings(state["_mode"]))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
@@ -76,18 +76,11 @@ class Module:
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        old = vars(self).get(name)
         object.__delattr__(self, name)
         for table in _TABLES:
             if name in vars(self).get(table, ()):
                 del vars(self)[table][name]
                 self._transient_buffers.discard(name)
-                self._revise()
-                _retire(old)
-
-    def _revise(self) -> None:
-        if stream.recorder is None:
-            self._revision += 1
 
     def _register(self, table: dict[str, Any], name: str, value: Any, kind: type) -> None:
         owner = type(self).__name__
@@ -97,13 +90,7 @@ class Module:
             raise KeyError(f"{owner}: {name!r} cannot name a member: it is empty, has a dot, or is taken")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{owner}.{name}: needs a {kind.__name__} or None, not {type(value).__name__}")
-        old = vars(self).get(name)
-        if old is not value:
-            self._revise()
-        if name in table:
-            if old is not value:
-                _retire(old)
-        elif name in vars(self):
+        if name not in table and name in vars(self):
             delattr(self, name)
         table[name] = vars(self)[name] = value
 
@@ -301,12 +288,3 @@ def _distinct(named: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
-
-
-def _retire(member: Module | Tensor | None) -> None:
-    """Makes the recordings that use a member raise, since their replays would not see its successor."""
-    with stream.lock:
-        if member is None or stream.recorder is not None:
-            return
-        for tensor in (*member.parameters(), *member.buffers()) if isinstance(member, Module) else (member,):
-            tensor._storage.replacements += 1

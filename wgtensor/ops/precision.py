@@ -10,7 +10,7 @@ from wgtensor.errors import DeviceError
 from wgtensor.graph.modes import Switch, autocast_mode
 from wgtensor.graph.nodes import wrap
 from wgtensor.kernels.core import converted, overwrite
-from wgtensor.stream import Storage, stream
+from wgtensor.stream import Storage, replays, stream
 from wgtensor.stream.values import HalfCopy
 
 if TYPE_CHECKING:
@@ -77,17 +77,16 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     master, root = x._storage, x if x._base is None else x._base
     is_weight = master.half_copy is not None or root._keeps_half_copy
     with stream.lock:
-        recorder = stream.recorder
         if dtype is not float16 or master.value.dtype is not float32 or not is_weight:
             return converted(x, dtype)
-        if recorder is not None and recorder.has_written(master):
+        if replays.has_written(master):
             return converted(x, dtype)
         if master.half_copy is None or not master.half_copy.is_current(master):
-            stream.outside_recording(lambda: _refresh(master))
-        if recorder is not None:
+            replays.outside(lambda: _refresh(master))
+        if replays.is_recording():
             # The recording depends on the parameter even if it only reads the copy.
-            recorder.stand_in(master)
+            replays.depend_on(master)
             home = master.value.home
-            stream.on_replay(lambda: _refresh(home()))
+            replays.on_replay(lambda: _refresh(home()))
         assert master.half_copy is not None
         return wrap(master.half_copy.storage, x._layout)

@@ -15,8 +15,8 @@ from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, den
 from wgtensor.kernels.tensor_lists import is_whole
 from wgtensor.ops.precision import current_half_copy
 from wgtensor.optim.optimizer import Optimizer, Params
-from wgtensor.stream import Storage, kernel, stream
-from wgtensor.stream.settings import Settings
+from wgtensor.stream import Storage, kernel, replays, stream
+from wgtensor.stream.settings import Settings, contents
 
 _LANES = 256
 _SETTINGS = 8
@@ -98,9 +98,8 @@ class FusedOptimizer(Optimizer):
     def _step(self, skip: Tensor | None, scale: Tensor | None) -> None:
         """Steps with the gradients divided by `scale`."""
         with stream.lock:
-            stream.guard(lambda: (self._loads, [len(group["params"]) for group in self.param_groups]))
             for group in self.param_groups:
-                self._check_options(dict(group))
+                self._check_options(contents(group))
             ready = [self._prepare(number, group) for number, group in enumerate(self.param_groups)]
 
             def step_groups() -> None:
@@ -119,8 +118,8 @@ class FusedOptimizer(Optimizer):
 
     def _prepare(self, number: int, group: Settings) -> dict[int, Tensor]:
         """The gradients that exist, by their parameter's place in the group. Their state is then complete."""
-        parameters, moments = group["params"], self._moments(dict(group))
-        stream.guard(lambda: self._moments(dict(group)))
+        parameters, moments = group["params"], self._moments(contents(group))
+        replays.guard("the optimiser's options", lambda: self._moments(contents(group)))
         gradients = {slot: gradient for slot, each in enumerate(parameters) if (gradient := each.grad) is not None}
         counts = self._counts.get(number)
         is_sized = counts is not None and counts.size == len(parameters)
@@ -134,7 +133,7 @@ class FusedOptimizer(Optimizer):
                 self._complete(parameters[slot], moments, self._counts[number][slot, ...], is_zero=not is_sized)
 
         if lacking:
-            stream.outside_recording(complete)
+            replays.outside(complete)
         return gradients
 
     def _is_complete(self, parameter: Tensor, moments: tuple[str, ...], counts: object, slot: int) -> bool:
@@ -162,12 +161,12 @@ class FusedOptimizer(Optimizer):
     def _step_group(
         self, group: Settings, gradients: dict[int, Tensor], counts: Tensor, skip: Tensor | None, scale: Tensor | None
     ) -> None:
-        parameters, moments = group["params"], self._moments(dict(group))
+        parameters, moments = group["params"], self._moments(contents(group))
         numbers = np.zeros(_SETTINGS + len(parameters), np.float32)
         numbers[_SETTINGS:][list(gradients)] = 1
 
         def current() -> np.ndarray:
-            options = dict(group)
+            options = contents(group)
             self._check_options(options)
             numbers[:_SETTINGS] = self._settings(options)
             return numbers
@@ -198,6 +197,7 @@ class FusedOptimizer(Optimizer):
             tensors = {"weight": weight, "grad": dense(gradient)} | {name: state[name] for name in moments}
             if (half := current_half_copy(weight)) is not None:
                 tensors["half"] = half
+                replays.note_choice(slot)
             storages = {each._storage for each in tensors.values()}
             # A dispatch costs a GPU more than a small parameter does, so those share one.
             is_small = max(each.value.capacity for each in storages) <= min(_SMALL_BYTES, caps.binding_bytes)

@@ -16,8 +16,8 @@ from wgtensor.kernels.tensor_lists import any_not_finite, rescale
 from wgtensor.optim.fused import FusedOptimizer, as_flag
 from wgtensor.optim.optimizer import Optimizer
 from wgtensor.runtime.interrupts import DeferredInterrupt
-from wgtensor.stream import stream
-from wgtensor.stream.settings import Settings
+from wgtensor.stream import replays, stream
+from wgtensor.stream.settings import Settings, as_settings
 
 # However long gradients stay non-finite, the scale must stay large enough to divide by.
 _MIN_SCALE = 2.0**-64
@@ -71,6 +71,9 @@ class GradScaler:
         self._streak = _state(0, dtypes.int32)
         self._progress: weakref.WeakKeyDictionary[Optimizer, _Progress] = weakref.WeakKeyDictionary()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _options=as_settings(state["_options"]))
+
     def is_enabled(self) -> bool:
         """Whether the scaler does anything."""
         return self._enabled
@@ -91,7 +94,8 @@ class GradScaler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"GradScaler: needs an optimiser, not {type(optimizer).__name__}")
         if optimizer not in self._progress:
-            self._progress[optimizer] = _Progress(Settings(stage="ready"), _state(False, dtypes.bool_))
+            progress = _Progress(Settings(stage="ready"), _state(False, dtypes.bool_))
+            replays.outside(lambda: self._progress.setdefault(optimizer, progress))
         return self._progress[optimizer]
 
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -145,7 +149,6 @@ class GradScaler:
         """Ends an iteration: adapts the scale, or sets it to `new_scale`."""
         if not self._enabled:
             return
-        stream.guard(lambda: len(self._progress))
         used = [each for each in self._progress.values() if each.host["stage"] != "ready"]
         if new_scale is None and not used:
             raise RuntimeError("GradScaler.update: call step() first")
@@ -190,7 +193,7 @@ class GradScaler:
 
 
 def _state(value: float, dtype: dtypes.DType) -> Tensor:
-    return stream.outside_recording(lambda: filled((), value, dtype))
+    return replays.outside(lambda: filled((), value, dtype))
 
 
 def _gradients(optimizer: Optimizer) -> list[Tensor]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import copy
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, ClassVar
 
 from wgtensor.optim.optimizer import Optimizer
 from wgtensor.runtime.interrupts import DeferredInterrupt
-from wgtensor.stream import stream
+from wgtensor.stream import replays
 
 __all__ = [
     "ConstantLR",
@@ -65,22 +64,17 @@ class LRScheduler:
 
     def step(self) -> None:
         """Moves to the next step's rates."""
-        with stream.lock:
-            if stream.recorder is not None:
-                for group in self.optimizer.param_groups:
-                    group.mark_varying("lr")
-                stream.recorder.undos += [functools.partial(each.update, dict(each)) for each in self._attributes()]
-                stream.on_replay(self._step)
-            stream.outside_recording(self._step)
+        replays.now_and_on_replay(self._step, self._entries)
 
     def _step(self) -> None:
         with DeferredInterrupt():
             self._advance()
             self.optimizer._resumed_rates = None
 
-    def _attributes(self) -> list[dict[str, Any]]:
-        """The dicts that a step changes."""
-        return [vars(self)]
+    def _entries(self) -> list[tuple[dict[str, Any], str]]:
+        """What a step changes, as dicts and keys."""
+        rates = [(group, "lr") for group in self.optimizer.param_groups]
+        return [(vars(self), "last_epoch"), (vars(self), "_last_lr"), *rates]
 
     def _advance(self) -> None:
         self.last_epoch += 1
@@ -298,8 +292,8 @@ class SequentialLR(_Absolute):
         current._advance()
         return current.get_last_lr()
 
-    def _attributes(self) -> list[dict[str, Any]]:
-        return [vars(self), *(each for inner in self._schedulers for each in inner._attributes())]
+    def _entries(self) -> list[tuple[dict[str, Any], str]]:
+        return super()._entries() + [each for inner in self._schedulers for each in inner._entries()]
 
     def state_dict(self) -> dict[str, Any]:
         """The position of this schedule, and the state of each inside it."""

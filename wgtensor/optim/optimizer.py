@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
 from wgtensor.kernels.core import as_tensor, converted, overwrite
-from wgtensor.stream.settings import Settings
+from wgtensor.stream.settings import Settings, as_settings
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
@@ -34,13 +34,15 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[Settings] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
-        self._loads = 0
         self._check_options(defaults)
         given = self._as_list(params)
         if not given:
             raise ValueError(f"{self._name}: got an empty parameter list")
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, param_groups=list(map(as_settings, state["param_groups"])))
 
     @property
     def _name(self) -> str:
@@ -125,7 +127,6 @@ class Optimizer:
         for parameter, state in zip(self._parameters(), states, strict=True):
             self._check_state(parameter, state)
 
-        self._loads += 1
         self._resumed_rates = None
         for group, each in zip(self.param_groups, options, strict=True):
             group.clear()

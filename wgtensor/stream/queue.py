@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,9 +35,7 @@ from wgtensor.stream.planner import Planner
 from wgtensor.stream.values import Storage, Value, View
 
 if TYPE_CHECKING:
-    from wgtensor.stream.recording import Recorder
-
-T = TypeVar("T")
+    from wgtensor.stream.recorder import Recorder
 
 # The queue is flushed before a launch, where chains of steps end anyway, or else at the higher count.
 _FLUSH_BEFORE_LAUNCH = 48
@@ -412,7 +410,7 @@ class Stream:
         _raise_fault(fault)
 
     def _refuse_while_recording(self, action: str) -> None:
-        if self.recorder is not None:
+        if self.recorder is not None and not self.recorder.give_way():
             raise CaptureError(
                 f"capture: {action} is not possible while a function is recorded, because replays would "
                 "not repeat the readback. Return the tensor, and read it outside the function"
@@ -432,34 +430,6 @@ class Stream:
             yield
         finally:
             self._pending, self._pending_bytes, self._may_flush = before
-
-    def outside_recording(self, function: Callable[[], T]) -> T:
-        """Runs `function` for real, once. A recording treats the tensors that it makes as existing state."""
-        with self.lock:
-            recorder = self.recorder
-            if recorder is None:
-                return function()
-            with DeferredInterrupt(), recorder.paused():
-                self.redirect(None)
-                try:
-                    return function()
-                finally:
-                    try:
-                        self.flush()
-                    finally:
-                        self.redirect(recorder)
-
-    def on_replay(self, action: Callable[[], object]) -> None:
-        """While recording, has each later replay call `action` first: for host work that must not freeze."""
-        with self.lock:
-            if self.recorder is not None:
-                self.recorder.actions.append(action)
-
-    def guard(self, setting: Callable[[], object]) -> None:
-        """While recording, makes the recording valid only as long as `setting` gives what it gives now."""
-        with self.lock:
-            if self.recorder is not None:
-                self.recorder.guards.append((setting, setting()))
 
 
 def _raise_fault(record: bytes) -> None:

@@ -2,55 +2,75 @@
 
 from __future__ import annotations
 
-import functools
-import weakref
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from wgtensor.stream import replays
 from wgtensor.stream.queue import stream
-
-#: For each recording in progress, the entries that it has met: True for those that differ on each replay.
-_met: weakref.WeakKeyDictionary[object, dict[tuple[int, Any], bool]] = weakref.WeakKeyDictionary()
+from wgtensor.stream.recorder import contents
 
 
 class Settings(dict[Any, Any]):
     """A dict for captured functions: replays repeat their writes, and they record again if what they read changes.
 
-    Only subscripts are followed. `get` and `update` pass unseen, for values that go through `core.feed`.
+    `contents` reads it unseen, for values that go through `core.feed`. It pickles and copies as a plain dict.
     """
 
     def __getitem__(self, key: Any) -> Any:
         if stream.recorder is not None:
-            with stream.lock:
-                varies = self._meet(key)
-                if varies is None:
-                    stream.guard(lambda: self.get(key))
-                elif varies:
-                    # No two objects are equal, so every call records again.
-                    stream.guard(object)
+            self._note_read(key)
         return super().__getitem__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self._note_read(key)
+        return super().get(key, default)
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        # With this defined, `dict(self)`, `copy` and `**self` go through `__getitem__`.
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self._note_read(*self)
+        return super().items()
+
+    def values(self) -> Any:
+        self._note_read(*self)
+        return super().values()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with stream.lock:
-            if stream.recorder is not None:
-                self._meet(key)
-                self._restore_on_failure(key)
-                stream.on_replay(lambda: self.update({key: value}))
+            if (recorder := stream.recorder) is not None:
+                recorder.will_change(self)
+                recorder.known.add((id(self), key))
+                recorder.host_values.append((f"the setting {key!r}", value))
+                replays.on_replay(lambda: dict.__setitem__(self, key, value))
             super().__setitem__(key, value)
 
-    def _restore_on_failure(self, key: Any) -> None:
-        if stream.recorder is not None and key in self:
-            stream.recorder.undos.append(functools.partial(self.update, {key: self.get(key)}))
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
 
-    def mark_varying(self, key: Any) -> None:
-        """Says that the recording in progress is about to give `key` another value on each replay."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(contents(self).items())
+
+    def _note_read(self, *keys: Any) -> None:
         with stream.lock:
-            if stream.recorder is not None:
-                _met.setdefault(stream.recorder, {})[id(self), key] = True
-                self._restore_on_failure(key)
+            if (recorder := stream.recorder) is None:
+                return
+            for key in keys:
+                if (id(self), key) in recorder.varying:
+                    # No two objects are the same, so this recording never serves again.
+                    replays.guard(key, object)
+                elif (id(self), key) not in recorder.known:
+                    recorder.known.add((id(self), key))
+                    replays.guard(key, partial(dict.get, self, key))
 
-    def _meet(self, key: Any) -> bool | None:
-        """None the first time that the recording meets `key`, and after that whether it varies."""
-        met = {} if stream.recorder is None else _met.setdefault(stream.recorder, {})
-        varies = met.get((id(self), key))
-        met.setdefault((id(self), key), False)
-        return varies
+
+def as_settings(table: dict[Any, Any]) -> Settings:
+    return table if isinstance(table, Settings) else Settings(table)

@@ -39,18 +39,7 @@ class Value:
 
 
 class Storage:
-    __slots__ = (
-        "__weakref__",
-        "dtype",
-        "edition",
-        "error",
-        "half_copy",
-        "replacements",
-        "serial",
-        "value",
-        "version",
-        "wraps_silently",
-    )
+    __slots__ = ("__weakref__", "dtype", "error", "half_copy", "serial", "value", "version", "wraps_silently")
 
     def __init__(self, size: int, dtype: DType, capacity: int) -> None:
         self.value = Value(size, dtype, capacity, weakref.ref(self))
@@ -59,10 +48,6 @@ class Storage:
         self.serial = next_serial()
         #: Counts writes, for backward to notice that a saved tensor has changed.
         self.version = 0
-        #: A recording that uses this storage is made again when `edition` moves, and refused when
-        #: `replacements` does.
-        self.edition = 0
-        self.replacements = 0
         #: Why the storage will never have contents.
         self.error: str | None = None
         #: The user asked for int32 itself, not for a wider type that it stands for. See `kernels.wraparound`.

@@ -25,7 +25,7 @@ from wgtensor.graph.trees import tensors_in
 from wgtensor.kernels.core import compute, with_layout
 from wgtensor.kernels.reducer import reduce
 from wgtensor.ops.batching import all_examples
-from wgtensor.stream import Storage, stream
+from wgtensor.stream import Storage, replays, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -180,7 +180,7 @@ def detect_anomaly() -> Iterator[None]:
     divide made an infinity from finite inputs
     """
     with stream.lock:
-        if stream.recorder is not None:
+        if not replays.allows_readback():
             raise CaptureError("capture: detect_anomaly reads tensors back, so put it around the captured function")
     if inspector.get() is not None:
         yield

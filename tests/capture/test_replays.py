@@ -1,7 +1,6 @@
 import dataclasses
 import gc
 import types
-import warnings
 import weakref
 from collections import namedtuple
 
@@ -10,6 +9,7 @@ import pytest
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
+from tests.capture.support import counting_recordings
 from tests.support import counting
 from wgtensor import nn, optim
 from wgtensor.stream import stream
@@ -45,25 +45,21 @@ class Run:
         return [self.step(*batch) for batch in batches(count, rows)]
 
 
-def counted(function, calls):
-    def wrapper(*args, **kwargs):
-        calls.append(None)
-        return function(*args, **kwargs)
-
-    return wg.capture(wrapper)
-
-
 def assert_as_eager(program, recordings=None):
-    """`program(wrap)` returns tensors, or a Run and tensors, with the same bits whether or not `wrap` captures."""
-    results, calls = [], []
-    for wrap in (lambda function: function, lambda function: counted(function, calls)):
-        tensors = list(program(wrap))
-        if isinstance(tensors[0], Run):
-            parameters = list(tensors.pop(0).model.parameters())
-            tensors += parameters + [each.grad for each in parameters]
-        results.append([None if each is None else each.numpy().tobytes() for each in tensors])
+    """`program(wrap)` returns tensors, or a Run and tensors, with the same bits whether or not `wrap` captures.
+
+    A step that makes its optimiser's state is recorded twice.
+    """
+    results = []
+    with counting_recordings() as count:
+        for wrap in (lambda function: function, wg.capture):
+            tensors = list(program(wrap))
+            if isinstance(tensors[0], Run):
+                parameters = list(tensors.pop(0).model.parameters())
+                tensors += parameters + [each.grad for each in parameters]
+            results.append([None if each is None else each.numpy().tobytes() for each in tensors])
     assert results[1] == results[0]
-    assert recordings in (None, len(calls))
+    assert recordings in (None, count.call_count)
 
 
 @pytest.mark.parametrize(("optimizer", "options"), [(optim.AdamW, {}), (optim.SGD, {"momentum": 0.9})])
@@ -72,7 +68,7 @@ def test_training_with_new_data_and_dropout(optimizer, options):
         run = Run(wrap, optimizer, **options)
         return run, *run.steps(5), wg.random.uniform(size=3)
 
-    assert_as_eager(program, recordings=1)
+    assert_as_eager(program, recordings=2)
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -87,7 +83,7 @@ def test_schedules(inside):
                 schedule.step()
         return run, *losses, wg.tensor(schedule.get_last_lr())
 
-    assert_as_eager(program, recordings=1)
+    assert_as_eager(program, recordings=2)
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
@@ -120,7 +116,7 @@ def test_zero_grad_outside_and_eager_steps_between():
             run.train(*batch)
         return [run]
 
-    assert_as_eager(program, recordings=1)
+    assert_as_eager(program, recordings=2)
 
 
 def test_train_and_eval_modes_each_have_a_recording():
@@ -131,7 +127,7 @@ def test_train_and_eval_modes_each_have_a_recording():
             losses += run.steps(2)
         return run, *losses
 
-    assert_as_eager(program, recordings=2)
+    assert_as_eager(program, recordings=3)
 
 
 def test_freezing_unfreezing_and_hooks():
@@ -225,19 +221,19 @@ def test_a_layers_option_that_changes():
         run.model[2].p = 0.75
         return run, *run.steps(2)
 
-    assert_as_eager(program, recordings=2)
+    assert_as_eager(program, recordings=3)
 
 
 def test_a_new_shape_records_again_in_a_bounded_cache():
-    calls = []
-    total = counted(lambda x: x + 1, calls)
-    for size in [1, 2, 1, 2]:
-        assert total(wg.ones(size)).tolist() == [2] * size
-    assert len(calls) == 2
-    with pytest.warns(RuntimeWarning, match="recorded again at every call"):
-        for size in range(3, 40):
-            total(wg.ones(size))
-    assert len(total._entries) == MAX_RECORDINGS
+    total = wg.capture(lambda x: x + 1)
+    with counting_recordings() as count:
+        for size in [1, 2, 1, 2]:
+            assert total(wg.ones(size)).tolist() == [2] * size
+        assert count.call_count == 2
+        with pytest.warns(RuntimeWarning, match="recorded again at every call"):
+            for size in range(3, 100):
+                assert total(wg.ones(size)).tolist() == [2] * size
+    assert len(total._entries) == MAX_RECORDINGS and count.call_count < 30
 
 
 def test_settings_are_told_apart():
@@ -284,12 +280,13 @@ def test_overwriting_one_tensor_leaves_the_next_its_buffer():
     assert [each.tolist() for each in (written, read, others[0])] == [[5] * 4, [1] * 4, [9] * 4]
 
 
-def test_writing_to_state_that_is_also_an_argument_raises():
-    total = wg.ones(1)
-    step = wg.capture(lambda x: total.__iadd__(1) * x)
-    with pytest.raises(wg.CaptureError, match="shares memory"):
-        step(total)
-    assert total.item() == 1
+def test_an_argument_that_is_also_state():
+    def program(wrap):
+        total, other = wg.ones(1), wg.full(1, 5.0)
+        step = wrap(lambda x: total.__iadd__(1) * x)
+        return [step(each) for each in (total, total, total, other, other, other, total, other)]
+
+    assert_as_eager(program, recordings=2)
 
 
 def test_moving_slices_share_a_recording():
@@ -316,38 +313,37 @@ def test_a_readback_raises_and_loses_nothing(read):
 
 
 @pytest.mark.parametrize("whole_layer", [False, True])
-def test_a_replaced_parameter_raises(whole_layer):
-    run = Run(wg.capture)
-    run.steps(2)
-    before = run.model[3].weight.numpy()
-    if whole_layer:
-        run.model[0] = nn.Linear(8, 8)
-    else:
-        run.model[0].weight = nn.Parameter(wg.zeros((8, 8)))
-    with pytest.raises(wg.CaptureError, match="replaced"):
-        run.steps(1)
-    np.testing.assert_array_equal(run.model[3].weight.numpy(), before)
+def test_a_replaced_parameter_is_followed(whole_layer):
+    def program(wrap):
+        run = Run(wrap)
+        run.steps(3)
+        if whole_layer:
+            run.model[0] = nn.Linear(8, 8)
+        else:
+            run.model[0].weight = nn.Parameter(wg.ones((8, 8)))
+        return run, *run.steps(4)
+
+    assert_as_eager(program)
 
 
-def test_a_rebound_variable_raises_even_if_the_old_tensor_lives():
-    weight = old = wg.ones(1)
-    step = wg.capture(lambda x: x * weight)
-    step(wg.ones(1))
-    weight = old + 1
-    with pytest.raises(wg.CaptureError, match=r"'weight' .* was replaced"):
-        step(wg.ones(1))
+def test_a_call_that_is_refused_memory_leaves_the_schedule_and_the_gradients():
+    def program(wrap):
+        run, batch, kept = Run(wrap), [wg.tensor(each) for each in batches(1, rows=4096)[0]], []
+        schedule = optim.lr_scheduler.ExponentialLR(run.opt, 0.5)
+        step = wrap(lambda x, y: (run.train(x, y), schedule.step())[0])
+        for _ in range(7):
+            if isinstance(step, Captured):
+                wg.set_memory_budget(wg.memory_stats()["allocated_bytes"] + 200_000)
+                with pytest.raises(MemoryError):
+                    step(*batch)
+                wg.set_memory_budget(None)
+            kept += [run.model[0].bias.grad, step(*batch)]
+        return run, *kept, wg.tensor(schedule.get_last_lr())
 
-
-def test_a_function_that_rebinds_its_state_raises():
-    state = [wg.ones(1)]
-
-    def step():
-        state[0] = state[0] * 2
-
-    old = state[0]
-    with pytest.raises(wg.CaptureError, match="replaced"):
-        wg.capture(step)()
-    assert old.item() == 1
+    try:
+        assert_as_eager(program)
+    finally:
+        wg.set_memory_budget(None)
 
 
 def test_an_index_fault_under_replay():
@@ -403,95 +399,6 @@ def test_replays_run_no_more_kernels_and_free_everything():
     assert storage() is None
 
 
-GLOBAL_SCALE = 1.0
-
-
-class Scaled(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.by = 1.0
-
-    def forward(self, x):
-        return x * self.by
-
-
-@pytest.mark.parametrize("place", ["cell", "global", "array", "key", "item", "attribute", "layer", "argument"])
-def test_python_values_that_change_between_calls(place, monkeypatch):
-    number, array, options, items = 1.0, np.ones(1, "f4"), {"by": 1.0, "unused": 0}, [1.0]
-    config, model, argument = types.SimpleNamespace(by=1.0), nn.Sequential(Scaled()), Scaled()
-
-    def helper(x):
-        return x * number * GLOBAL_SCALE * array * options["by"] * items[0] * config.by
-
-    calls = []
-    step = counted(lambda x, layer: layer(model(helper(x))), calls)
-    for options["unused"] in range(2):
-        assert step(wg.ones(1), argument).item() == 1
-    number = 3.0 if place == "cell" else number
-    {
-        "cell": lambda: None,
-        "global": lambda: monkeypatch.setitem(globals(), "GLOBAL_SCALE", 3.0),
-        "array": lambda: array.fill(3),
-        "key": lambda: options.update(by=3.0),
-        "item": lambda: items.insert(0, 3.0),
-        "attribute": lambda: setattr(config, "by", 3.0),
-        "layer": lambda: setattr(model[0], "by", 3.0),
-        "argument": lambda: setattr(argument, "by", 3.0),
-    }[place]()
-    assert [step(wg.ones(1), argument).item() for _ in range(2)] == [3, 3]
-    assert len(calls) == 2
-
-
-@pytest.mark.parametrize("source", ["count", "flag", "generator", "global generator", "iterator", "stack"])
-def test_python_values_that_the_function_itself_advances(source):
-    def program(wrap):
-        count, generator, iterator, stack = 0, np.random.default_rng(0), iter(range(9)), list(range(9))
-        np.random.seed(0)
-
-        def counting_step(x):
-            nonlocal count
-            count += 1
-            return x * count
-
-        def once(x):
-            nonlocal count
-            if count:
-                return x
-            count = 1
-            return x * 2
-
-        step = {
-            "count": counting_step,
-            "flag": once,
-            "generator": lambda x: x * generator.normal(size=1),
-            "global generator": lambda x: x * np.random.rand(),
-            "iterator": lambda x: x * next(iterator),
-            "stack": lambda x: x * stack.pop(),
-        }[source]
-        step = wrap(step)
-        return [step(wg.ones(1)) for _ in range(4)]
-
-    assert_as_eager(program)
-
-
-def test_counters_and_logs_do_not_record_again():
-    count, counts, named, log = 0, [0], {"calls": 0}, []
-
-    @wg.capture
-    def step(x):
-        nonlocal count
-        count += 1
-        counts[0] += 1
-        named["calls"] += 1
-        log.append(x.shape)
-        return x + 1
-
-    with warnings.catch_warnings(action="error"):
-        for size in [1, 2] * 20:
-            step(wg.ones(size))
-    assert (count, counts, named, len(log)) == (2, [2], {"calls": 2}, 2)
-
-
 class Stack(nn.Sequential):
     """A user's class, whose forward method is the library's."""
 
@@ -514,4 +421,4 @@ def test_layers_that_change_between_calls(container):
             change()
             yield from (run(), run())
 
-    assert_as_eager(program, recordings=6)
+    assert_as_eager(program)

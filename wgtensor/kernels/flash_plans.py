@@ -73,7 +73,8 @@ class TiledPlan(Plan):
     vectors_at_once: int
     columns_at_once: int
     copies_kept: bool
-    prefetches: bool
+    #: Whether registers are to spare, for loading a step ahead and for unrolling further.
+    is_roomy: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +131,7 @@ def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) 
     if lanes > caps.max_lanes or shared_bytes > caps.workgroup_bytes or (lane_rows > 1 and spare < sums):
         return None
     # Compilers start all the loads of an unrolled loop at once, and very long ones miss the instruction cache.
-    is_roomy = spare >= 128
+    is_roomy = spare >= 128 and columns * pitch % lanes == 0
     return TiledPlan(
         stage=stage,
         rows=rows,
@@ -144,10 +145,10 @@ def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) 
         parts=pitch // 8,
         pitch=pitch,
         rounds=columns * pitch // lanes,
-        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 else 8) if is_roomy else 2),
-        columns_at_once=(8 if vectors <= 16 else 2) if is_roomy else 1,
+        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 else 8) if is_roomy else 4),
+        columns_at_once=(8 if vectors <= 16 else 2) if is_roomy else 2,
         copies_kept=shared_bytes + 4 * sides * rows * size <= caps.workgroup_bytes,
-        prefetches=is_roomy and columns * pitch % lanes == 0,
+        is_roomy=is_roomy,
     )
 
 

@@ -50,7 +50,7 @@ fn set_passing(item: u32, value: vec4f) {
 }
 
 // `stash` puts a step's rows in `passing`. Where there are registers to spare, `fetch` has started to load them.
-{% if t.prefetches %}
+{% if t.is_roomy %}
 var<private> held: array<array<vec4f, ROUNDS>, 2>;
 
 fn fetch(side: u32, block: Block, step: u32) {
@@ -76,13 +76,18 @@ fn stash(side: u32, block: Block, step: u32) {
 }
 {% endif %}
 
+// Mesa unrolls a loop whose bound it knows, and then keeps every address in a register.
+fn trips(count: u32) -> u32 {
+    return count + select(params.zero, 0u, IS_ROOMY);
+}
+
 // The dot products of this lane's kept rows with its passing ones.
 fn multiply(products: ptr<function, Products>, side: u32, block: Block) {
     {% call unrolled(i=t.lane_rows) %}
         (*products)[i] = Across(0.0);
     {% endcall %}
     var b: array<vec4f, LANE_COLUMNS>;
-    for (var start = 0u; start < VECTORS; start += VECTORS_AT_ONCE) {
+    for (var start = 0u; start < trips(VECTORS); start += VECTORS_AT_ONCE) {
     {% call unrolled(d=t.vectors_at_once) %}
         {% call unrolled(j=t.lane_columns) %}
             b[j] = passing[x * PITCH + ((start + d) ^ x) + 8u * j * PITCH];
@@ -125,7 +130,7 @@ fn share(factors: ptr<function, Products>) {
 // Adds the passing rows, times the shared weights, to this lane's part of a result.
 fn accumulate(sums: ptr<function, Sums>) {
     var factors: Products;
-    for (var start = 0u; start < 8u; start += COLUMNS_AT_ONCE) {
+    for (var start = 0u; start < trips(8u); start += COLUMNS_AT_ONCE) {
     {% call unrolled(offset=t.columns_at_once) %}
         let c = start + offset;
         {% call unrolled(i=t.lane_rows) %}

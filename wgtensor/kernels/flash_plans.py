@@ -176,8 +176,9 @@ def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
     factors = products + queries * product_pitch
     memory = max(factors + queries * factor_pitch, subgroups * height * max(pitch, piece_pitch))
     memory_bytes = 16 * memory + (4 * rows + 16 if stage == "forward" else 0)
-    registers = height * edge * (depth // 2 + result_depth) // units.subgroup_size
-    if lanes > caps.max_lanes or memory_bytes > caps.workgroup_bytes or registers > 192 * 16 // edge:
+    # What a lane holds throughout, were fragments 16 × 16 in subgroups of 32. A step's own values need the rest.
+    registers = strips * size * (depth + 2 * result_depth) // (4 * depth)
+    if lanes > caps.max_lanes or memory_bytes > caps.workgroup_bytes or registers > 3 * ceil_div(caps.profile.registers, 4):
         return None
     return MatrixPlan(
         stage=stage,

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _MAX_LANES = 256
 # Narrow workgroups are faster on a CPU.
 _CPU_LANES = 16
-# Joining splits takes another dispatch, which costs about as much as this many tiles.
-_UNSPLIT_TILES = 4
+# Joining splits takes another dispatch, which pays where a cache of more tiles than this is half full.
+_UNSPLIT_TILES = 8
 _MAX_SPLITS = 32
 # Mesa stops an invocation after 65,535 loop trips.
 _MAX_TRIPS = 60000

@@ -89,11 +89,12 @@ class MatrixPlan(Plan):
     #: A subgroup's rows.
     height: int
     #: In fragments: a subgroup's rows, a step's columns, a head's size, a subgroup's part of a result's size, and
-    #: the part of that which leaves at once.
+    #: the parts of those two that enter and leave at once.
     strips: int
     breadth: int
     depth: int
     result_depth: int
+    kept_piece: int
     piece: int
     #: The keys of a step. A team of lanes, `spacing` apart, shares each query, and each takes a run of them.
     keys: int
@@ -113,7 +114,7 @@ class MatrixPlan(Plan):
     product_pitch: int
     factor_pitch: int
     piece_pitch: int
-    kept_left: bool = True
+    kept_pitch: int
 
 
 def _largest_divisor(number: int, most: int) -> int:
@@ -122,10 +123,11 @@ def _largest_divisor(number: int, most: int) -> int:
 
 def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> TiledPlan | None:
     """None if it needs more lanes, registers or workgroup memory than there are."""
-    _, rows, columns, lane_rows = blocking
+    _, rows, columns, lane_rows, copies_kept = blocking
     vectors, sides, lanes = size // 4, 1 if stage == "forward" else 2, 8 * rows // lane_rows
     pitch = round_up(vectors, 8)
     shared_bytes = 16 * columns * pitch + 4 * rows * (columns + (8 if stage == "forward" else 0))
+    shared_bytes += 4 * sides * rows * size if copies_kept else 0
     sums = lane_rows * pitch // 2 * (2 if stage == "keys" else 1)
     spare = caps.profile.registers - sums
     if lanes > caps.max_lanes or shared_bytes > caps.workgroup_bytes or (lane_rows > 1 and spare < sums):
@@ -145,14 +147,14 @@ def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) 
         parts=pitch // 8,
         pitch=pitch,
         rounds=columns * pitch // lanes,
-        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 else 8) if is_roomy else 4),
+        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 and copies_kept else 8) if is_roomy else 4),
         columns_at_once=(8 if vectors <= 16 else 2) if is_roomy else 2,
-        copies_kept=shared_bytes + 4 * sides * rows * size <= caps.workgroup_bytes,
+        copies_kept=copies_kept,
         is_roomy=is_roomy,
     )
 
 
-def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> MatrixPlan | None:
+def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking, single: bool = False) -> MatrixPlan | None:
     """None if the fragments do not suit it, or it needs more than there is."""
     units = caps.matrices
     if units is None or not units.m == units.n == units.k or units.operand != "f16" or size % 16:
@@ -164,20 +166,26 @@ def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
     lanes = subgroups * units.subgroup_size
     queries, keys = (columns, rows) if stage == "keys" else (rows, columns)
     team = lanes // queries
-    if not team or lanes % queries or keys % (8 * team) or height * vectors % units.subgroup_size:
+    if not team or lanes % queries or keys % (8 * team):
         return None
 
     result_depth = ceil_div(depth, 2) if stage == "queries" else depth
-    piece = _largest_divisor(result_depth, 8 // strips)
-    qk_tiles, gv_tiles = sides, 2 if stage == "keys" else 1
-    pitch, piece_pitch = vectors + 1, piece * edge // 4 + 1
-    product_pitch, factor_pitch = sides * keys // 4 + 1, gv_tiles * keys // 8 + 1
+    qk_tiles, gv_tiles = (1, 1) if single else (sides, 2 if stage == "keys" else 1)
+    pitch, product_pitch = vectors + 1, sides * keys // 4 + 1
+    factor_pitch = (2 if stage == "keys" else 1) * keys // 8 + 1
     products = (qk_tiles + gv_tiles) * columns * pitch
     factors = products + queries * product_pitch
-    memory = max(factors + queries * factor_pitch, subgroups * height * max(pitch, piece_pitch))
+    memory = factors + queries * factor_pitch
+    # Rows enter and leave through the same memory, in pieces as wide as it has room for.
+    room = memory // (subgroups * height) - 1
+    kept_piece, piece = _largest_divisor(depth, room * 8 // edge), _largest_divisor(result_depth, room * 4 // edge)
+    kept_pitch, piece_pitch = kept_piece * edge // 8 + 1, piece * edge // 4 + 1
+    memory = max(memory, subgroups * height * piece_pitch)
     memory_bytes = 16 * memory + (4 * rows + 16 if stage == "forward" else 0)
     # What a lane holds throughout, were fragments 16 × 16 in subgroups of 32. A step's own values need the rest.
     registers = strips * size * (depth + 2 * result_depth) // (4 * depth)
+    if height * kept_piece * edge % (8 * units.subgroup_size):
+        return None
     if lanes > caps.max_lanes or memory_bytes > caps.workgroup_bytes or registers > 3 * ceil_div(caps.profile.registers, 4):
         return None
     return MatrixPlan(
@@ -194,6 +202,7 @@ def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
         breadth=breadth,
         depth=depth,
         result_depth=result_depth,
+        kept_piece=kept_piece,
         piece=piece,
         keys=keys,
         team=team,
@@ -209,6 +218,7 @@ def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
         product_pitch=product_pitch,
         factor_pitch=factor_pitch,
         piece_pitch=piece_pitch,
+        kept_pitch=kept_pitch,
     )
 
 

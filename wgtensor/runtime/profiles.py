@@ -48,6 +48,8 @@ class Blocking(NamedTuple):
     columns: int
     #: A lane's share of the rows; on subgroup matrices, a subgroup's, in fragments.
     lane_rows: int
+    #: Whether tiles have a copy of the kept rows in workgroup memory, or read them from storage at each step.
+    copies_kept: bool = True
 
 
 class Speed(NamedTuple):
@@ -93,8 +95,10 @@ class Profile:
         Blocking("matrices", 32, 32, 1),
         Blocking("matrices", 32, 16, 1),
         Blocking("tiled", 64, 32, 2),
-        Blocking("tiled", 32, 32, 1),
-        Blocking("tiled", 32, 16, 1),
+        Blocking("tiled", 32, 32, 2),
+        Blocking("tiled", 64, 32, 2, copies_kept=False),
+        Blocking("tiled", 32, 32, 1, copies_kept=False),
+        Blocking("tiled", 32, 16, 1, copies_kept=False),
     )
 
 

@@ -9,7 +9,9 @@
 {{ matrix.enable(caps.matrices) }}
 {% include "attention/common.wgsl" %}
 
-alias Kept = array<array<{{ "Left" if t.kept_left else "Right" }}, DEPTH>, STRIPS>;
+{# Keys are on the left of a product, whose transposed store then has no bank conflicts. #}
+{% set kept_type, streamed_type = ("Left", "Right") if t.keeps_keys else ("Right", "Left") %}
+alias Kept = array<array<{{ kept_type }}, DEPTH>, STRIPS>;
 alias Results = array<array<Sums, RESULT_DEPTH>, STRIPS>;
 alias Run = array<Score, RUN>;
 
@@ -33,19 +35,30 @@ fn floats(place: u32) -> vec4f {
     return bitcast<vec4f>(memory[place]);
 }
 
+// Kept rows enter KEPT_PIECE fragments' width at a time.
 fn load_kept(kept: ptr<function, Kept>, block: Block) {
-    let scratch = my.subgroup * HEIGHT * PITCH;
-    {% call unrolled(round=t.height * t.vectors // t.subgroup_size) %}
+    const WIDTH = KEPT_PIECE * EDGE / 8u;
+    const PIECE_ROUNDS = HEIGHT * WIDTH / SUBGROUP_SIZE;
+    let scratch = my.subgroup * HEIGHT * KEPT_PITCH;
+    var loaded: array<array<vec4u, PIECE_ROUNDS>, DEPTH / KEPT_PIECE>;
+{% set piece_rounds = t.height * t.kept_piece * t.edge // 8 // t.subgroup_size %}
+    {% call unrolled(piece=t.depth // t.kept_piece, round=piece_rounds) %}
         let item = my.subgroup_lane + round * SUBGROUP_SIZE;
-        let start = kept_row(my.side, block, block.row + my.row + item / VECTORS);
-        memory[scratch + item / VECTORS * PITCH + item % VECTORS] = kept_get(my.side, start + item % VECTORS);
+        let start = kept_row(my.side, block, block.row + my.row + item / WIDTH);
+        loaded[piece][round] = kept_get(my.side, start + piece * WIDTH + item % WIDTH);
     {% endcall %}
-    workgroupBarrier();
-    {% call unrolled(i=t.strips, d=t.depth) %}
-        let place = scratch + i * EDGE * PITCH + d * EDGE / 8u;
-        (*kept)[i][d] = {{ matrix.load("Left" if t.kept_left else "Right", "memory", "place", t.pitch, not t.kept_left) }};
+    {% call unrolled(piece=t.depth // t.kept_piece) %}
+        {% call unrolled(round=piece_rounds) %}
+            let item = my.subgroup_lane + round * SUBGROUP_SIZE;
+            memory[scratch + item / WIDTH * KEPT_PITCH + item % WIDTH] = loaded[piece][round];
+        {% endcall %}
+        workgroupBarrier();
+        {% call unrolled(i=t.strips, d=t.kept_piece) %}
+            let place = scratch + i * EDGE * KEPT_PITCH + d * EDGE / 8u;
+            (*kept)[i][piece * KEPT_PIECE + d] = {{ matrix.load(kept_type, "memory", "place", t.kept_pitch, not t.keeps_keys) }};
+        {% endcall %}
+        workgroupBarrier();
     {% endcall %}
-    workgroupBarrier();
 }
 
 // A tile that both products of a step read has two places, so that the next can arrive between them.
@@ -88,9 +101,9 @@ fn multiply(kept: ptr<function, Kept>, step: u32) {
     let start = tile(my.side, step);
     {% call unrolled(d=t.depth, j=t.breadth) %}
         let place = start + j * EDGE * PITCH + d * EDGE / 8u;
-        let streamed = {{ matrix.load("Right" if t.kept_left else "Left", "memory", "place", t.pitch, t.kept_left) }};
+        let streamed = {{ matrix.load(streamed_type, "memory", "place", t.pitch, t.keeps_keys) }};
         {% call unrolled(i=t.strips) %}
-{% if t.kept_left %}
+{% if t.keeps_keys %}
             {{ matrix.multiply_add("products[i][j]", "(*kept)[i][d]", "streamed") }}
 {% else %}
             {{ matrix.multiply_add("products[i][j]", "streamed", "(*kept)[i][d]") }}
@@ -100,7 +113,7 @@ fn multiply(kept: ptr<function, Kept>, step: u32) {
     let corner = PRODUCTS + my.side * KEYS / 4u + meeting(my.row, 0u, PRODUCT_PITCH, 4u);
     {% call unrolled(i=t.strips, j=t.breadth) %}
         let place = corner + meeting(i * EDGE, j * EDGE, PRODUCT_PITCH, 4u);
-        {{ matrix.store("memory", "place", "products[i][j]", t.product_pitch, t.kept_left == t.keeps_keys) }}
+        {{ matrix.store("memory", "place", "products[i][j]", t.product_pitch, true) }}
     {% endcall %}
 }
 

@@ -21,10 +21,9 @@ var<private> y: u32;
 var<workgroup> kept: array<vec4f, SIDES * VECTORS * ROWS>;
 
 fn keep(block: Block) {
-    {% call unrolled(side=t.sides) %}
-        for (var item = lane; item < VECTORS * ROWS; item += LANES) {
-            kept[side * VECTORS * ROWS + item] = kept_get(side, kept_row(side, block, block.row + item % ROWS) + item / ROWS);
-        }
+    {% call unrolled(round=t.lane_rows * t.parts, side=t.sides) %}
+        let item = min(lane + round * LANES, VECTORS * ROWS - 1u);
+        kept[side * VECTORS * ROWS + item] = kept_get(side, kept_row(side, block, block.row + item % ROWS) + item / ROWS);
     {% endcall %}
 }
 

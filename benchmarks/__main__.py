@@ -19,7 +19,7 @@ FLOAT32_SECTIONS = {
     "gpt2": "gpt2",
     "gpt2_large": "gpt2",
     "matmul": "kernels",
-    "attention": "kernels",
+    "attention": "attention",
     "bandwidth": "kernels",
     "primitives": "kernels",
     "small_ops": "overheads",
@@ -28,7 +28,13 @@ FLOAT32_SECTIONS = {
     "llama": "models",
     "resnet": "models",
 }
-FLOAT16_SECTIONS = {"gpt2_mixed": "gpt2", "matmul_half": "kernels", "gpt2_compiled": "gpt2"}
+FLOAT16_SECTIONS = {
+    "gpt2_mixed": "gpt2",
+    "matmul_half": "kernels",
+    "attention_half": "attention",
+    "attention_decoding": "attention",
+    "gpt2_compiled": "gpt2",
+}
 FLOAT16_SECTIONS |= dict.fromkeys(("lora_memory", "lora_nf4", "lora_step", "decoding"), "fine_tuning")
 SECTIONS = FLOAT32_SECTIONS | FLOAT16_SECTIONS
 

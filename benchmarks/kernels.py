@@ -1,4 +1,4 @@
-"""Single ops: matrix products, attention, memory-bound kernels, and sorting and its kin."""
+"""Single ops: matrix products, memory-bound kernels, and sorting and its kin."""
 
 from __future__ import annotations
 
@@ -69,38 +69,6 @@ def matmul_half() -> Iterator[Row]:
     name = "Matmul, float16, geometric mean on GPT-2's shapes"
     yield Row(name, "TFLOP/s", *_geometric_means(rows), at_least=200, is_absolute=True)
     yield from rows
-
-
-def attention() -> Iterator[Row]:
-    if torch is None:
-        return
-    for batch, positions in ((1, 64), (1, 128)) if is_small() else ((4, 512), (4, 1024), (4, 2048), (4, 4096)):
-        yield from _attention_rows(batch, positions)
-
-
-def _attention_rows(batch: int, positions: int) -> Iterator[Row]:
-    ours, peers = zip(*(normal(batch, 12, positions, 64) for _ in range(4)), strict=True)
-
-    def both_ways(attend: Callable[..., Any], q: Any, k: Any, v: Any, gradient: Any) -> list[Any]:
-        inputs = [each.detach().requires_grad_() for each in (q, k, v)]
-        out = attend(*inputs, is_causal=True)
-        out.backward(gradient)
-        return [out, *(each.grad for each in inputs)]
-
-    def our_work() -> list[Any]:
-        return both_ways(F.scaled_dot_product_attention, *ours)
-
-    def peer_work() -> list[Any]:
-        return both_ways(torch.nn.functional.scaled_dot_product_attention, *peers)
-
-    wg.reset_peak_memory_stats()
-    before = wg.memory_stats()["allocated_bytes"]
-    for found, expected in zip(our_work(), peer_work(), strict=True):
-        check("attention", found[-1, -1].detach(), expected[-1, -1])
-    extra = (wg.memory_stats()["peak_allocated_bytes"] - before) / 2**20
-    name = f"Causal attention, forward and backward, B={batch} T={positions}"
-    yield Row(name, "ms", 1e3 * kernel_seconds(our_work, 1), 1e3 * peer_seconds(peer_work), at_most=1.3)
-    yield Row(f"Its memory at T={positions}", "MiB", extra)
 
 
 def bandwidth() -> Iterator[Row]:

@@ -90,7 +90,7 @@ class Attention(NamedTuple):
     """One call's settings."""
 
     scoring: Scoring
-    #: It is added to the scores, and has their shape.
+    #: It is added to the scores, and broadcasts to them.
     mask: Tensor | None = None
     #: From `example_bounds`.
     examples: Tensor | None = None
@@ -149,7 +149,9 @@ class Attention(NamedTuple):
         writes = {"statistics": statistics} if stage == "forward" else {}
         if self.mask is not None:
             reads["mask"] = self.mask
-            params |= _strides("mask", self.mask, 1) | {"mask_key": self.mask._layout.strides[3]}
+            # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
+            mask = with_layout(self.mask, layout.broadcast(self.mask._layout, self.mask.shape, "attention"))
+            params |= _strides("mask", mask, 1) | {"mask_key": mask._layout.strides[3]}
         if self.examples is not None:
             reads["examples"] = self.examples
             params["examples_batch"] = keys if self.examples.shape[0] > 1 else 0

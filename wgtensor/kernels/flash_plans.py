@@ -154,7 +154,9 @@ def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) 
     )
 
 
-def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking, single: bool = False) -> MatrixPlan | None:
+def matrix_plan(
+    caps: Capabilities, stage: Stage, size: int, blocking: Blocking, single: bool = False
+) -> MatrixPlan | None:
     """None if the fragments do not suit it, or it needs more than there is."""
     units = caps.matrices
     if units is None or not units.m == units.n == units.k or units.operand != "f16" or size % 16:
@@ -186,7 +188,11 @@ def matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking,
     registers = strips * size * (depth + 2 * result_depth) // (4 * depth)
     if height * kept_piece * edge % (8 * units.subgroup_size):
         return None
-    if lanes > caps.max_lanes or memory_bytes > caps.workgroup_bytes or registers > 3 * ceil_div(caps.profile.registers, 4):
+    if (
+        lanes > caps.max_lanes
+        or memory_bytes > caps.workgroup_bytes
+        or registers > 3 * ceil_div(caps.profile.registers, 4)
+    ):
         return None
     return MatrixPlan(
         stage=stage,

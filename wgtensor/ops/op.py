@@ -127,11 +127,3 @@ def for_each_example(name: str, level: Level, function: Callable[..., Any], *arg
     result = map_leaves(stacked, results[0])
     warnings.warn(f"vmap: {name} has no batching rule for these arguments, so it runs once an example", stacklevel=4)
     return result
-
-
-def record_closure(
-    name: str, out: Tensor, inputs: Sequence[object], backward: Any, saved: Sequence[Any] = ()
-) -> Tensor:
-    """Gives `out` a first-order gradient only."""
-    rule = type("Closure", (Rule,), {"name": name, "backward": staticmethod(backward)})()
-    return record(rule, out, inputs, saved)

@@ -89,9 +89,8 @@ class Profile:
     unrolls_steps: bool = False
     #: Best first. A kernel takes the first that has room for its heads.
     attention: tuple[Blocking, ...] = (
-        Blocking("matrices", 64, 32, 2),
-        Blocking("matrices", 64, 16, 2),
         Blocking("matrices", 64, 32, 1),
+        Blocking("matrices", 64, 16, 2),
         Blocking("matrices", 32, 32, 1),
         Blocking("matrices", 32, 16, 1),
         Blocking("tiled", 64, 32, 2),

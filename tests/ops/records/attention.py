@@ -69,6 +69,10 @@ def ones(*shape):
     return np.ones(shape, "f4")
 
 
+def is_not_segments(array):
+    return array.dtype != np.int32
+
+
 RECORDS = [
     Record(
         scaled_dot_product_attention,
@@ -93,6 +97,7 @@ RECORDS = [
             (Call(ones(2, 8), ones(2, 8), ones(2, 8), segments=[0, 0, 1]), ValueError, "segments must have shape"),
             (Call(ones(2, 8), ones(3, 8), ones(3, 8), segments=[0, 0, 1]), ValueError, "as many queries as keys"),
         ],
+        flips=is_not_segments,
         atol=4e-6,
     ),
     Record(
@@ -100,6 +105,7 @@ RECORDS = [
         packed,
         packed_calls(),
         errors=[(Call(ones(1, 2, 10), 2), ValueError, "packed_self_attention: shape")],
+        flips=is_not_segments,
         atol=4e-6,
     ),
 ]

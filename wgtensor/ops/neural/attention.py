@@ -8,23 +8,24 @@ from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import float32
-from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels import flash
-from wgtensor.kernels.core import ArrayLike, allocate, as_float, as_tensor, compute, dense, filled, with_layout
+from wgtensor.kernels.core import ArrayLike, as_float, as_tensor, filled
 from wgtensor.kernels.flash import Scoring
-from wgtensor.kernels.reducer import reduce
-from wgtensor.layout import Layout, Shape
+from wgtensor.layout import Shape
 from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.keywords import also_named
-from wgtensor.ops.math.logic import where
-from wgtensor.ops.math.trigonometry import tanh
-from wgtensor.ops.neural.dropout import dropout
-from wgtensor.ops.neural.softmax import softmax
+from wgtensor.ops.neural.flash_attention import (
+    FlashAttention,
+    PackedAttention,
+    from_products,
+    merge_heads,
+    unpack_heads,
+)
 from wgtensor.ops.op import public_op
-from wgtensor.ops.op import record_closure as record
 from wgtensor.ops.precision import product_dtype
-from wgtensor.ops.views import astype, broadcast_to, permute_dims, reshape
+from wgtensor.ops.raw import evaluate
+from wgtensor.ops.views import astype, broadcast_to, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -111,10 +112,10 @@ def attend(
     padded = layout.round_up(max(size, value_size), 4)
     fits = q.size and k.size and v.size and flash.fits(dtype, padded, max(keys, queries))
     if dropout_p or needs_grad(mask) or not fits:
-        out = _from_products(q, k, v, mask, segments, dropout_p, scoring)
+        out = from_products(q, k, v, mask, segments, dropout_p, scoring)
     else:
         q, k, v = (_widened(each, padded) for each in (q, k, v))
-        out = _flash(q, k, v, mask, segments, scoring)
+        out = FlashAttention(scoring)(q, k, v, mask, segments)
         out = out if padded == value_size else out[..., :value_size]
     return out if len(outer) == 2 else reshape(out, (*outer, queries, value_size))
 
@@ -144,36 +145,13 @@ def packed_self_attention(
     qkv = astype(qkv, product_dtype(qkv), copy=False)
     batch, positions, width = qkv.shape
     size = width // (3 * num_heads)
-    merged = (batch, positions, width // 3)
     scoring = checked_scoring(name, size, None, is_causal, window, softcap)
     if segments is not None:
         segments = _checked_segments(name, segments, (batch,), positions)
     if dropout_p or size % 4 or not qkv.size or not flash.fits(qkv.dtype, size, positions):
-        q, k, v = permute_dims(reshape(qkv, (batch, positions, 3, num_heads, size)), (2, 0, 3, 1, 4))
-        out = attend(q, k, v, scoring, None, segments, dropout_p)
-        return reshape(permute_dims(out, (0, 2, 1, 3)), merged)
-
-    source, examples = dense(qkv), None if segments is None else flash.example_bounds(segments)
-    shape = (batch, num_heads, positions, size)
-    parts = _parts(shape, 3)
-    out, statistics = flash.Attention(scoring, None, examples).forward(*(with_layout(source, part) for part in parts))
-
-    def backward(gradient: Tensor, source: Tensor, out: Tensor, statistics: Tensor, examples: Tensor) -> tuple[Tensor]:
-        packed = allocate(source.shape, source.dtype)
-        inputs = {key: with_layout(source, part) for key, part in zip("qkv", parts, strict=True)}
-        inputs["g"] = with_layout(dense(gradient), out._layout)
-        places = {f"d{key}": with_layout(packed, part) for key, part in zip("qkv", parts, strict=True)}
-        flash.Attention(scoring, None, examples).backward(inputs, out, statistics, places)
-        return (packed,)
-
-    return record(name, with_layout(out, layout.dense(merged)), (qkv,), backward, (source, out, statistics, examples))
-
-
-def _parts(shape: Shape, count: int) -> list[Layout]:
-    """Where `count` tensors of (batch, heads, positions, size) lie when packed along each position."""
-    _, heads, positions, size = shape
-    width = heads * size
-    return [layout.strided(shape, (positions * count * width, size, count * width, 1), n * width) for n in range(count)]
+        q, k, v = unpack_heads(qkv, num_heads)
+        return merge_heads(attend(q, k, v, scoring, None, segments, dropout_p))
+    return PackedAttention(num_heads, scoring)(qkv, segments)
 
 
 def _outer_shape(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Shape, int]:
@@ -206,7 +184,7 @@ def _additive_mask(mask: Tensor, outer: Shape, queries: int, keys: int) -> Tenso
     if len(sizes) > len(shape) or any(size not in (1, wanted) for size, wanted in zip(sizes, shape, strict=True)):
         raise ValueError(f"{_NAME}: the mask: cannot broadcast shape {mask.shape} to {shape}")
     if mask.dtype is dtypes.bool_:
-        mask = compute("attention_mask", "select(minus_infinity(), 0.0, allowed != 0u)", float32, allowed=mask)
+        mask = evaluate("attention_mask", "select(minus_infinity(), 0.0, allowed != 0u)", float32, allowed=mask)
     batch = sizes[:-3] if math.prod(sizes[:-3]) == 1 else outer[:-1]
     return _four_axes(reshape(mask, sizes), (*batch, *sizes[-3:-2]))
 
@@ -224,55 +202,3 @@ def _checked_segments(op: str, given: ArrayLike, batch: Shape, positions: int) -
 def _widened(x: Tensor, size: int) -> Tensor:
     """Zeros at the end of each row change no dot product."""
     return x if x.shape[-1] == size else concat([x, filled((*x.shape[:-1], size - x.shape[-1]), 0, x.dtype)], axis=-1)
-
-
-def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, segments: Tensor | None, scoring: Scoring) -> Tensor:
-    first, second, third = (flash.aligned(each) for each in (q, k, v))
-    if mask is not None:
-        # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
-        mask = with_layout(mask, layout.broadcast(mask._layout, mask.shape, _NAME))
-    examples = None if segments is None else flash.example_bounds(segments)
-    out, statistics = flash.Attention(scoring, mask, examples).forward(first, second, third)
-
-    def backward(gradient: Tensor, *saved: Tensor) -> list[Tensor]:
-        q, k, v, mask, examples, out, statistics = saved
-        (batch, key_heads, keys, size), heads = k.shape, q.shape[1]
-        pair = allocate((batch, keys, 2, key_heads, heads // key_heads, size), k.dtype)
-        dk, dv = (with_layout(pair, part) for part in _parts((batch, heads, keys, size), 2))
-        dq = flash.by_position(q)
-        inputs = {"q": q, "k": k, "v": v, "g": flash.aligned(gradient)}
-        flash.Attention(scoring, mask, examples).backward(inputs, out, statistics, {"dq": dq, "dk": dk, "dv": dv})
-        if heads != key_heads:
-            pair = reduce(pair, "sum", (4,))
-        return [dq, *(with_layout(pair, part) for part in _parts(k.shape, 2))]
-
-    return record(_NAME, out, (q, k, v), backward, (first, second, third, mask, examples, out, statistics))
-
-
-def _from_products(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, segments: Tensor | None, dropout_p: float, scoring: Scoring
-) -> Tensor:
-    """The definition, which holds every score. It works in float32, where scores cannot overflow."""
-    (batch, heads, queries, size), (_, key_heads, keys, value_size) = q.shape, v.shape
-    grouped = (batch, key_heads, heads // max(key_heads, 1) * queries)
-    with switched(autocast_mode, False):
-        rows = reshape(astype(q, float32, copy=False), (*grouped, size))
-        scores = reshape(rows @ astype(k, float32, copy=False).mT, (batch, heads, queries, keys)) * scoring.scale
-        if scoring.softcap is not None:
-            scores = tanh(scores / scoring.softcap) * scoring.softcap
-        if mask is not None:
-            scores = scores + mask
-        if scoring.causal:
-            places = {"query": layout.strided((queries, 1), (1, 0), scoring.offset), "key": layout.dense((keys,))}
-            code, window = "key <= query && query - key < window", scoring.window or scoring.offset + queries
-            scores = where(compute("attention_mask", code, dtypes.bool_, **places, window=window), scores, -math.inf)
-        if segments is not None:
-            is_same = segments[:, None, scoring.offset :, None] == segments[:, None, None, :]
-            scores = where(is_same, scores, -math.inf)
-        if (mask is None and scoring.window is None) or not keys:
-            weights = softmax(scores)
-        else:
-            has_keys = (scores != -math.inf).any(axis=-1, keepdims=True)
-            weights = where(has_keys, softmax(where(has_keys, scores, 0.0)), 0.0)
-        out = reshape(dropout(weights, dropout_p), (*grouped, keys)) @ astype(v, float32, copy=False)
-    return astype(reshape(out, (batch, heads, queries, value_size)), q.dtype, copy=False)

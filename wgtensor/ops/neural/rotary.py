@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from wgtensor import dtypes, layout
+from wgtensor import layout
+from wgtensor.graph.history import History
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_float, compute, with_layout
-from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.layout import Layout, Shape
 from wgtensor.ops.arrays.manipulation import concat
-from wgtensor.ops.op import public_op
-from wgtensor.ops.op import record_closure as record
+from wgtensor.ops.batching import Level
+from wgtensor.ops.op import Op, Result, public_op, wide
+from wgtensor.ops.views import unbroadcast
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
-
-_TABLE_GRADIENTS = ("ga * a + gb * b", "gb * a - ga * b")
 
 
 @public_op
@@ -35,8 +34,8 @@ def rotary_embedding(x: ArrayLike, cos: ArrayLike, sin: ArrayLike) -> Tensor:
     check_angles("rotary_embedding", x.shape, cos, sin)
     rotated = 2 * cos.shape[-1]
     if rotated < x.shape[-1]:
-        return concat([_whole_rows(x[..., :rotated], cos, sin), x[..., rotated:]], axis=-1)
-    return _whole_rows(x, cos, sin)
+        return concat([_Rotation()(x[..., :rotated], cos, sin), x[..., rotated:]], axis=-1)
+    return _Rotation()(x, cos, sin)
 
 
 def check_angles(op: str, shape: Shape, cos: Tensor, sin: Tensor) -> None:
@@ -54,23 +53,39 @@ def check_angles(op: str, shape: Shape, cos: Tensor, sin: Tensor) -> None:
         )
 
 
-def _whole_rows(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    table = cos.shape
-    # Results keep x's order in memory, so that splitting heads before and merging them after copy nothing.
-    order = tuple(sorted(range(x.ndim - 1), key=lambda axis: -abs(x._layout.strides[axis])))
+class _Rotation(Op):
+    """Of whole rows. Its transpose turns the other way."""
 
-    def backward(gradient: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None) -> tuple[Tensor | None, ...]:
-        to_x = _rotate("rotary_embedding_backward", gradient, cos, sin, order, -1.0)
+    __slots__ = ("direction", "name", "order")
+
+    def __init__(self, name: str = "rotary_embedding", direction: float = 1.0, order: Shape | None = None) -> None:
+        self.name, self.direction, self.order = name, direction, order
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Result:
+        if self.order is None:
+            # Results keep x's order in memory, so that splitting heads before and merging them after copy nothing.
+            self.order = tuple(sorted(range(x.ndim - 1), key=lambda axis: -abs(x._layout.strides[axis])))
+        out = _rotate(self.name, x, cos, sin, self.order, self.direction)
+        return out, (cos, sin, x if needs_grad(cos) or needs_grad(sin) else None)
+
+    def backward(self, gradient: Tensor, /, cos: Tensor, sin: Tensor, x: Tensor | None) -> tuple[Tensor | None, ...]:
+        to_x = _Rotation("rotary_embedding_backward", -self.direction, self.order)(gradient, cos, sin)
         if x is None:
             return to_x, None, None
-        pairs = {"a": x[..., : table[-1]], "b": x[..., table[-1] :]}
-        pairs |= {"ga": gradient[..., : table[-1]], "gb": gradient[..., table[-1] :]}
-        terms = (compute("rotary_embedding_backward", code, dtypes.float32, **pairs) for code in _TABLE_GRADIENTS)
-        return to_x, *(sum_to_shape(term, table) for term in terms)
+        half = cos.shape[-1]
+        a, b, ga, gb = (wide(each[..., part]) for each in (x, gradient) for part in (slice(half), slice(half, None)))
+        to_cos, to_sin = ga * a + gb * b, (gb * a - ga * b) * self.direction
+        return to_x, unbroadcast(to_cos, cos.shape), unbroadcast(to_sin, sin.shape)
 
-    out = _rotate("rotary_embedding", x, cos, sin, order, 1.0)
-    saved = (cos, sin, x if needs_grad(cos) or needs_grad(sin) else None)
-    return record("rotary_embedding", out, (x, cos, sin), backward, saved)
+    def composed_backward(
+        self, history: History, gradient: Tensor, /, cos: Tensor, sin: Tensor, x: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        x = None if x is None else history.input(0, x)
+        return self.backward(gradient, history.input(1, cos), history.input(2, sin), x)
+
+    def batch(self, level: Level, /, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        tables = (level.aligned(each, x.ndim) for each in (cos, sin))
+        return level.hide(self.changed(order=None)(level.show(x), *tables))
 
 
 def _rotate(label: str, x: Tensor, cos: Tensor, sin: Tensor, order: Shape, direction: float) -> Tensor:

@@ -33,7 +33,7 @@ def reference(q, k, v, g, allowed, softcap):
 
 
 def check(dtype, size, tolerance, extra=""):
-    """`extra` may name "mask" and "packed". The other options are parameters, so all these calls share their shaders."""
+    """`extra` may name "mask" and "packed". The other options are parameters, so these calls share shaders."""
     random = np.random.default_rng(0)
     cases = [
         (131, 131, True, None),

@@ -9,6 +9,7 @@ from wgtensor.dtypes import float32
 from wgtensor.kernels.core import allocate, dense
 from wgtensor.kernels.flash import Scoring
 from wgtensor.layout import ceil_div, next_power_of_two
+from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.stream import Fault, kernel, stream
 from wgtensor.stream.instructions import Param
 
@@ -19,7 +20,7 @@ _MAX_LANES = 256
 # Narrow workgroups are faster on a CPU.
 _CPU_LANES = 16
 # Joining splits takes another dispatch, which pays where a cache of more tiles than this is half full.
-_UNSPLIT_TILES = 8
+_UNSPLIT_TILES = 6
 _MAX_SPLITS = 32
 # Mesa stops an invocation after 65,535 loop trips.
 _MAX_TRIPS = 60000
@@ -44,13 +45,14 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _plan(size: int, is_cpu: bool) -> _Plan:
+def _plan(caps: Capabilities, size: int) -> _Plan:
     width = 4 if size % 4 == 0 else 1
     columns = size // width
     if columns > _MAX_LANES:
         raise ValueError(f"cached_attention: heads of size {size} are wider than the limit of {_MAX_LANES * width}")
-    run, depth = max(next_power_of_two(columns), 4), 8
-    lanes = max(run, _CPU_LANES) if is_cpu else _MAX_LANES
+    run = max(next_power_of_two(columns), 4)
+    depth = 16 if caps.profile.registers > 128 and caps.workgroup_bytes >= 32768 else 8
+    lanes = max(run, _CPU_LANES) if caps.is_cpu else _MAX_LANES
     return _Plan(width, columns, lanes, lanes // run, run, depth, depth * lanes // run, run + 1)
 
 
@@ -79,7 +81,7 @@ def attend_one(
 ) -> Tensor:
     """The arguments are those of `cached_attention`, already checked. All heads have the same angles."""
     (batch, heads, _, size), capacity = q.shape, cache.shape[3]
-    plan, window = _plan(size, stream.caps.is_cpu), min(scoring.window or capacity, capacity)
+    plan, window = _plan(stream.caps, size), min(scoring.window or capacity, capacity)
     splits = _splits(plan, batch * heads, window)
     rows = {"q": q, "k": k, "v": v} | ({"cosines": rotation[0], "sines": rotation[1]} if rotation else {})
     params: dict[str, Param] = {

@@ -49,15 +49,14 @@ fn set_passing(item: u32, value: vec4f) {
 }
 
 // `stash` puts a step's rows in `passing`. Where there are registers to spare, `fetch` has started to load them.
+// Past the last step it loads rows that nothing uses, which costs less than a branch.
 {% if t.is_roomy %}
 var<private> held: array<array<vec4f, ROUNDS>, 2>;
 
 fn fetch(side: u32, block: Block, step: u32) {
-    if step < block.steps {
     {% call unrolled(round=t.rounds) %}
         held[side][round] = streamed_item(side, block, step, lane + round * LANES);
     {% endcall %}
-    }
 }
 
 fn stash(side: u32, block: Block, step: u32) {

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import wgtensor as wg
-from tests.training.data.styles import chat, write_tokenizer
+from tests.training.data.styles import CHATML, chat, write_records, write_tokenizer
 from wgtensor.models import GPT2, GPT2Config, add_lora, from_pretrained, save_adapter
 from wgtensor.models._generation import Session
 from wgtensor.training.data import ChatFormat, load_tokenizer
@@ -129,3 +129,16 @@ def test_an_adapter_folder_speaks_as_its_merged_model(talk, cli):
 
 def test_a_model_with_no_template_is_told_how_to_get_one(cli, pretrained):
     assert "--chat-template" in cli("chat --model base", status=1).err
+
+
+@pytest.mark.parametrize("template", ["mine.jinja", "none"])
+def test_a_run_keeps_the_template_that_it_was_given(cli, native, tmp_path, template):
+    (tmp_path / "mine.jinja").write_text(
+        CHATML.replace("<|im_start|>", "<start_of_turn>").replace("<|im_end|>", "<bos>")
+    )
+    write_records(tmp_path / "a.jsonl", [{"prompt": "Hot?", "completion": "Yes"}])
+    shown = cli(f"train --model model --data a.jsonl --chat-template {template} --show-example --out run").out
+    assert ("Hot?[[Yes<eos>]]" if template == "none" else "assistant\n[[Yes<bos>]]") in shown
+    (tmp_path / "mine.jinja").unlink()
+    assert "tokenizing" not in cli("train --out run --resume --steps 2").out
+    assert (native.token_to_id("<bos>") in from_pretrained("run").stop_tokens) == (template != "none")

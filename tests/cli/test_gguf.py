@@ -27,10 +27,14 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 LONGROPE = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.5, 2.0, 3.0, 5.0]}
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 SPLITTERS = {"smaug-bpe": _WORDS % r"\p{N}{1,3}", "qwen2": _WORDS % r"\p{N}", "unknown": r"\w+"}
+_UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
+_CASED = rf"{_LEAD}(?:{_UPPER}*{_LOWER}+|{_UPPER}+{_LOWER}*)%s| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+SPLITTERS |= {"tekken": _CASED % r"|\p{N}", "gpt-4o": _CASED % r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}"}
+SPLITTERS["llama-bpe"] = SPLITTERS["smaug-bpe"]
 MODELS = {
     "gpt2": (GPT2, "gpt-2"),
     "bytes": (GPT2 | {"vocab_size": 256}, "bytes"),
-    "llama3": (LLAMA | {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": True}, "smaug-bpe"),
+    "llama3": (LLAMA | {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": True}, "llama-bpe"),
     "llama-biased": (
         LLAMA | {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"rope_type": "linear", "factor": 2.0}},
         "smollm",
@@ -65,9 +69,10 @@ def write_vocabulary(folder, kind):
     if kind == "smollm":
         native.pre_tokenizer = parts.Sequence([parts.Digits(individual_digits=True), native.pre_tokenizer])
     elif kind in SPLITTERS:
+        native.model.ignore_merges = kind == "llama-bpe"
         splitter = parts.Split(tokenizers.Regex(SPLITTERS[kind]), "isolated")
         native.pre_tokenizer = parts.Sequence([splitter, parts.ByteLevel(add_prefix_space=False, use_regex=False)])
-    elif kind == "sentencepiece":
+    elif kind in ("sentencepiece", "phi"):
         first = ["<unk>", "<s>", "</s>", *(f"<0x{value:02X}>" for value in range(256))]
         learner = tokenizers.SentencePieceBPETokenizer()
         learner.train_from_iterator([TEXT], vocab_size=340, special_tokens=first, show_progress=False)
@@ -77,7 +82,10 @@ def write_vocabulary(folder, kind):
             tokenizers.models.BPE(model["vocab"], merges, unk_token="<unk>", byte_fallback=True)
         )
         native.pre_tokenizer = parts.Metaspace(prepend_scheme="first", split=False)
-        native.add_special_tokens([*first[:3], *STYLES["chatml"].special])
+        more = [
+            tokenizers.AddedToken(each, rstrip=kind == "phi", normalized=False) for each in STYLES["chatml"].special
+        ]
+        native.add_special_tokens([*first[:3], *more])
         native.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     return native.save(str(folder / "tokenizer.json"))
 
@@ -109,6 +117,22 @@ def test_llama_cpp_gives_the_tokens_and_logits_of_each_family(cli, tmp_path, nam
     expected = in_transformers(tmp_path / "model")(torch.tensor([tokens])).logits[0, -1].detach().numpy()
     # It rounds the operands of each product to float16.
     np.testing.assert_allclose(logits, expected, rtol=0, atol=5e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["gpt-2", "smollm", "llama-bpe", "smaug-bpe", "qwen2", "tekken", "gpt-4o"])
+def test_the_rule_for_splitting_words_is_recognised(cli, tmp_path, kind):
+    write_model(tmp_path / "model", LLAMA, kind)
+    cli("export model --format gguf --out a.gguf")
+    assert gguf.GGUFReader(tmp_path / "a.gguf").fields["tokenizer.ggml.pre"].contents() == kind
+
+
+@pytest.mark.slow
+def test_llama_cpp_lets_special_tokens_take_the_spaces_after_them(cli, tmp_path):
+    write_model(tmp_path / "model", LLAMA, "phi")
+    cli("export model --format gguf --out a.gguf")
+    prompt = "<|im_start|>\n<|im_end|> \n<|im_end|>"
+    tokens = llama_cpp.run("llama-tokenize", "-m", "a.gguf", "-p", prompt, "--ids")
+    assert json.loads(tokens) == load_tokenizer("model").encode_prompt(prompt)
 
 
 @pytest.mark.parametrize(("kind", "bits"), [("F16", 16), ("Q8_0", 8), ("Q4_0", 4)])

@@ -79,8 +79,8 @@ def _splits(files: list[Path], kind: str, options: DataOptions) -> dict[Path, st
     splits = {each: split for each, name in names.items() if (split := _split_of(name))}
     if kind == "tokens":
         return splits
-    stems = {plain_name(each).stem.lower() for each in splits}
-    if "train" not in splits.values() and not stems & _SPLITS.keys():
+    whole_names = {plain_name(each).stem.lower() for each in splits}
+    if "train" not in splits.values() and not whole_names & _SPLITS.keys():
         return {}
     prose = [each for each in files if not holds_records(each, options)]
     is_prose_split = set(prose) <= splits.keys() or any(plain_name(each).name == "train.txt" for each in prose)

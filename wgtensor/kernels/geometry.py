@@ -100,11 +100,6 @@ class Tile:
         """The rows of a lane's sums that leave together."""
         return 2 if self.sum_columns > 2 else 4
 
-    def stashed_before(self, k: int) -> list[str]:
-        """The operands whose next step is stored here: once its loads have arrived, while arithmetic can hide it."""
-        moments = (8, 11) if self.tiling.depth == 16 else (self.tiling.depth - 2,) * 2
-        return [name for name, moment in zip("ab", moments, strict=True) if moment == k]
-
 
 def load_width(units: MatrixUnits | None) -> int:
     """The values in each vector that a tile moves."""
@@ -154,8 +149,9 @@ class Teams(NamedTuple):
     team: int
     team_columns: int
     rows: int
-    #: The values of k in a load.
+    #: The values of k in a load, and the neighbouring loads of one lane.
     width: int
+    run: int = 1
 
     @property
     def columns(self) -> int:

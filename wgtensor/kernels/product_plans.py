@@ -127,7 +127,7 @@ def _teams(caps: Capabilities, problem: Problem) -> Teams:
     a, b, _, k = problem
     width = next((each for each in (8, 4) if k % each == 0 and a.mode(each) == b.mode(each) == "k"), 1)
     rows = min(layout.next_power_of_two(a.sides), 4)
-    return Teams(128, 128 if k >= 1024 else 32, 4 if rows == 1 else 2, rows, width)
+    return Teams(256, 256 if k >= 2048 else 64, 2, rows, width)
 
 
 def vector_plan(caps: Capabilities, problem: Problem) -> Plan:
@@ -135,7 +135,7 @@ def vector_plan(caps: Capabilities, problem: Problem) -> Plan:
     (a, _, n, k), teams = problem, _teams(caps, problem)
     tiles = a.batch.size * ceil_div(a.sides, teams.rows) * ceil_div(n, teams.columns)
     splits = max(ceil_div(k, teams.team * _MAX_SERIAL_K), min(2 * caps.cores // tiles, k // 4096))
-    chunk = round_up(ceil_div(k, splits), 8)
+    chunk = round_up(ceil_div(k, splits), teams.width * teams.run)
     vector = kernel(
         "matmul/vector.wgsl",
         "matmul_vector",

@@ -86,7 +86,7 @@ class Profile:
     products: Mapping[Tiling, Speed] = field(repr=False)
     convolutions: Mapping[Tiling, Speed] = field(repr=False)
     #: Whether its compilers keep a product's registers few when all of a step along k is written out.
-    unrolls_steps: bool = False
+    unrolls_steps: bool = True
     #: Best first. A kernel takes the first that has room for its heads.
     attention: tuple[Blocking, ...] = (
         Blocking("matrices", 64, 32, 1),
@@ -166,6 +166,7 @@ SOFTWARE = replace(
     fragments=(Fragment(8, 8, 8),),
     products=_SOFTWARE_TILES,
     convolutions=_SOFTWARE_TILES,
+    unrolls_steps=False,
 )
 _DISCRETE = replace(UNKNOWN, lanes=1024, bindings=48, flops_per_second=1e12, bytes_per_second=5e10)
 NVIDIA = replace(
@@ -187,7 +188,6 @@ NVIDIA = replace(
     fragments=(Fragment(16, 16, 16), Fragment(16, 8, 16)),
     products=_HOPPER_TILES,
     convolutions=_HOPPER_TILES,
-    unrolls_steps=True,
 )
 AMD_RDNA = replace(
     _DISCRETE,
@@ -198,7 +198,6 @@ AMD_RDNA = replace(
     fragments=(Fragment(16, 16, 16),),
     products=_RDNA_TILES,
     convolutions=_RDNA_TILES,
-    unrolls_steps=True,
 )
 AMD_GCN = replace(
     _DISCRETE,
@@ -208,7 +207,6 @@ AMD_GCN = replace(
     known_cores={"Vega (56|64)|Radeon VII": 60},
     products=_GCN_TILES,
     convolutions=_GCN_TILES,
-    unrolls_steps=True,
 )
 INTEL_ARC = replace(
     _DISCRETE,
@@ -218,9 +216,16 @@ INTEL_ARC = replace(
     fragments=(Fragment(8, 16, 16),),
     products=_INTEL_TILES,
     convolutions=_INTEL_TILES,
+    unrolls_steps=False,
 )
 INTEL_INTEGRATED = replace(
-    UNKNOWN, name="intel-integrated", bindings=48, cores=6, products=_INTEL_TILES, convolutions=_INTEL_TILES
+    UNKNOWN,
+    name="intel-integrated",
+    bindings=48,
+    cores=6,
+    products=_INTEL_TILES,
+    convolutions=_INTEL_TILES,
+    unrolls_steps=False,
 )
 # Metal gives a kernel fewer lanes as it uses more registers, and two of its 31 buffer slots are taken.
 APPLE = replace(
@@ -232,7 +237,6 @@ APPLE = replace(
     fragments=(Fragment(8, 8, 8, "f32"),),
     products=_APPLE_TILES,
     convolutions=_APPLE_TILES,
-    unrolls_steps=True,
 )
 PROFILES = {
     each.name: each for each in (NVIDIA, AMD_RDNA, AMD_GCN, INTEL_ARC, INTEL_INTEGRATED, APPLE, UNKNOWN, SOFTWARE)

@@ -43,9 +43,9 @@ fn {{ x }}_moves(lane: u32, turn: u32) -> bool {
     return (turn + 1u) * LANES <= {{ panel.vectors }}u || {{ x }}_number(lane, turn) < {{ panel.vectors }}u;
 }
 
-// The first side and the first k of that vector.
+// The first side and the first k of that vector. A lane with none to move loads the last one, and drops it.
 fn {{ x }}_corner(lane: u32, turn: u32) -> vec2u {
-    let number = {{ x }}_number(lane, turn);
+    let number = select({{ panel.vectors - 1 }}u, {{ x }}_number(lane, turn), {{ x }}_moves(lane, turn));
     let place = vec2u(number % {{ panel.run }}u, number / {{ panel.run }}u);
     return place.{{ "yx" if panel.mode.startswith("k") else "xy" }} * vec2u{{ panel.extent }};
 }
@@ -77,7 +77,7 @@ fn {{ x }}_stash_first(tile: Tile, lane: u32) {
 
 fn {{ x }}_prefetch(k: u32, lane: u32) {
 {% for number, turn, _ in loads %}
-    if {{ x }}_moves(lane, {{ turn }}u) { {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], k + {{ x }}_corner(lane, {{ turn }}u).y)); }
+    {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], k + min({{ x }}_corner(lane, {{ turn }}u).y, params.k - 1u)));
 {% endfor %}
 }
 
@@ -97,10 +97,14 @@ fn load_first_step(tile: Tile, lane: u32) {
     b_stash_first(tile, lane);
 }
 
-// The branch also keeps compilers from sinking the loads to where they are used.
+// Past the end this loads from the start again. Behind a branch, NVIDIA's compiler waits for the loads at once.
 fn prefetch(tile: Tile, k: u32, lane: u32) {
-    if k < last_slice(tile) {
-        a_prefetch(k, lane);
-        b_prefetch(k, lane);
-    }
+    let inside = select(0u, k, k < last_slice(tile));
+    a_prefetch(inside, lane);
+    b_prefetch(inside, lane);
+}
+
+fn stash(buffer: u32, lane: u32) {
+    a_stash(buffer, lane);
+    b_stash(buffer, lane);
 }

@@ -109,8 +109,7 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
 {% endfor %}
         // One deep panel with two barriers is faster than two shallow ones with one.
         workgroupBarrier();
-        a_stash(0u, lane);
-        b_stash(0u, lane);
+        stash(0u, lane);
         workgroupBarrier();
     }
 {% endblock %}

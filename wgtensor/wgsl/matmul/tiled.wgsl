@@ -116,13 +116,14 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     var buffer = 0u;
 {% if caps.profile.unrolls_steps %}
     var factors0 = read_factors(buffer, x, y, 0u);
+    prefetch(tile, second_step(tile), lane);
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
-        prefetch(tile, k_next, lane);
 {% for k in range(t.depth - 1) %}
         let factors{{ k + 1 }} = read_factors(buffer, x, y, {{ k + 1 }}u);
-{% for name in g.stashed_before(k) %}
-        {{ name }}_stash(buffer ^ 1u, lane);
-{% endfor %}
+{% if k == t.depth // 4 %}
+        stash(buffer ^ 1u, lane);
+        prefetch(tile, k_next + DEPTH, lane);
+{% endif %}
         multiply(factors{{ k }});
 {% endfor %}
         // The next step's first factors load during this one's last multiplications.
@@ -140,8 +141,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
             multiply(read_factors(buffer, x, y, k + 1u));
         }
         buffer ^= 1u;
-        a_stash(buffer, lane);
-        b_stash(buffer, lane);
+        stash(buffer, lane);
         workgroupBarrier();
     }
 {% endif %}

@@ -252,7 +252,7 @@ def test_integers_that_do_not_fit_are_refused(data):
             use(data)
 
 
-@pytest.mark.parametrize("data", ["text", None, [1j], {1: 2}, np.ma.masked_array([1.0], [True])])
+@pytest.mark.parametrize("data", ["text", None, [b"x"], {1: 2}, np.ma.masked_array([1.0], [True])])
 def test_other_data_is_refused(data):
     with pytest.raises(TypeError, match="sum: "):
         wg.sum(data)

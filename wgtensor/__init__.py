@@ -11,7 +11,7 @@ from wgtensor._tensor import Tensor
 from wgtensor._tensor.interop import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from wgtensor._version import __version__
 from wgtensor.checking import first_use as _first_use
-from wgtensor.dtypes import bfloat16, float16, float32, float64, int32, int64, uint32
+from wgtensor.dtypes import bfloat16, complex64, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
 from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
@@ -55,6 +55,7 @@ __all__ = [
     "bfloat16",
     "bool",
     "capture",
+    "complex64",
     "enable_grad",
     "float16",
     "float32",

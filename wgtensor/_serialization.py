@@ -33,7 +33,7 @@ FORMAT_VERSION = 1
 _VERSION_KEY = "wgtensor_format"
 _WINDOWS_PAUSES = (0.05, 0.2, 0.75, 2, 4)
 _METADATA = "__metadata__"
-_TYPES = {"BOOL": np.dtype("bool"), "BF16": dtypes.bfloat16} | {
+_TYPES = {"BOOL": np.dtype("bool"), "BF16": dtypes.bfloat16, "C64": dtypes.complex64} | {
     f"{kind.upper()}{bits}": np.dtype(f"<{kind}{bits // 8}")
     for kind, sizes in (("f", (16, 32, 64)), ("i", (8, 16, 32, 64)), ("u", (8, 16, 32, 64)))
     for bits in sizes

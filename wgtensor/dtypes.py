@@ -18,6 +18,7 @@ uint32: DType = np.dtype("uint32")
 float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
+complex64: DType = np.dtype("complex64")
 #: No tensor has these types. Asking for one gives the 32-bit type, so that code written for NumPy runs.
 #: They equal NumPy's, but are objects of their own: see `named`.
 int64: DType = np.dtype("int64", copy=True)
@@ -92,12 +93,15 @@ ELEMENTS = {
     float16: Element("f32", float16, True, "pairs", "nearest_half", "unpack2x16float", "halves_to_word"),
     bfloat16: Element("f32", bfloat16, True, "pairs", "nearest_bfloat", "word_to_bfloats", "bfloats_to_word"),
     float32: Element("f32", float32, True),
+    complex64: Element("vec2f", complex64, True),
     packed_int8: Element("f32", uint32, accessors="packed", packing=Packing(8)),
     nf4: Element("f32", uint32, accessors="packed", packing=Packing(4)),
     nf4_small_blocks: Element("f32", uint32, accessors="packed", packing=Packing(4, block=32)),
     nf4_nested: Element("f32", uint32, accessors="packed", packing=Packing(4, is_nested=True)),
 }
 PACKED = {dtype: element.packing for dtype, element in ELEMENTS.items() if element.packing}
+#: A kernel binds all of such a tensor, since a window of it is not a run of words that fits a binding.
+BOUND_WHOLE = frozenset({*PACKED, complex64})
 #: The types that a tensor can have.
 ALL = tuple(dtype for dtype in ELEMENTS if dtype not in PACKED)
 WGSL_TYPES = {dtype: element.computed for dtype, element in ELEMENTS.items()}
@@ -129,7 +133,7 @@ def device_bytes(size: int, dtype: DType) -> int:
 
 
 def canonical(dtype: Any, op: str = "dtype") -> DType:
-    """The supported type that stands for `dtype`: float64 narrows to float32, other integers to int32."""
+    """The supported type that stands for `dtype`: wider floats, complex numbers and integers narrow."""
     try:
         given = np.dtype(dtype)
     except TypeError:
@@ -140,15 +144,17 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
         return uint32 if (given.kind, given.itemsize) == ("u", 4) else int32
     if given.kind == "b":
         return bool_
+    if given.kind == "c":
+        return complex64
     if given.type is ml_dtypes.bfloat16:
         return bfloat16
-    raise TypeError(f"{op}: type {given} is not supported; use bool, int32, uint32, float16, bfloat16 or float32")
+    raise TypeError(f"{op}: type {given} is not supported; use {', '.join(map(str, ALL))}")
 
 
 def named(dtype: Any, op: str) -> DType:
     """The type that a question about `dtype` means: NumPy's own, but for our wide names and Python's number types."""
     standing_in = canonical(dtype, op)
-    return standing_in if any(dtype is each for each in (int64, float64, int, float)) else np.dtype(dtype)
+    return standing_in if any(dtype is each for each in (int64, float64, int, float, complex)) else np.dtype(dtype)
 
 
 def is_narrowed_integer(dtype: Any) -> bool:
@@ -161,7 +167,8 @@ def promote(first: DType, second: DType) -> DType:
     if first is second:
         return first
     if first is bfloat16 or second is bfloat16:
-        return bfloat16 if first is bool_ or second is bool_ else float32
+        other = second if first is bfloat16 else first
+        return bfloat16 if other is bool_ else promote(float32, other)
     return canonical(np.promote_types(first, second))
 
 
@@ -173,10 +180,12 @@ def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
     return bool(np.can_cast(source, target, casting))
 
 
-def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:
+def promote_with_scalar(dtype: DType, scalar: Scalar | complex) -> DType:
     """A Python scalar widens the kind of a type, never its size."""
     if isinstance(scalar, float):
-        return dtype if is_float(dtype) else float32
+        return dtype if has_gradients(dtype) else float32
+    if isinstance(scalar, complex):
+        return complex64
     if dtype is bool_ and not isinstance(scalar, bool):
         return int32
     return dtype
@@ -186,6 +195,9 @@ def scalar_bits(scalar: Scalar, dtype: DType, op: str) -> bytes:
     """`scalar` converted to `dtype`, as the four bytes of the type that kernels compute it in."""
     if dtype is float32 and abs(scalar) < 3e38:
         return struct.pack("<f", scalar)
+    if dtype is complex64:
+        # Kernels add the imaginary zero.
+        return scalar_bits(scalar, float32, op)
     if is_float(dtype):
         with np.errstate(over="ignore"):
             return np.float32(dtype.type(float(scalar))).tobytes()
@@ -210,6 +222,16 @@ def operand_bits(scalar: Scalar, dtype: DType, op: str, compares: bool) -> bytes
     else:
         is_rounded = compares or dtype is not bfloat16
     return scalar_bits(scalar, dtype if is_rounded else float32, op)
+
+
+def check_keeps_imaginary(target: DType, op: str) -> None:
+    """Refuses to turn complex numbers into `target` if that would drop a part of them."""
+    if target is not complex64 and target is not bool_:
+        raise TypeError(f"{op}: complex numbers cannot become {target}; take their real, imag or abs")
+
+
+def not_for_complex(op: str) -> TypeError:
+    return TypeError(f"{op}: not defined for complex64")
 
 
 def check_size(shape: tuple[int, ...], size: int) -> None:
@@ -244,6 +266,8 @@ def host_array(data: Any, dtype: Any, op: str) -> np.ndarray:
         array = array.astype(np.float64)
     natural = canonical(array.dtype, op)
     target = natural if dtype is None else canonical(dtype, op)
+    if natural is complex64:
+        check_keeps_imaginary(target, op)
     if target.kind in "iu" and array.size and not np.can_cast(array.dtype, target):
         for extreme in (array.min(), array.max()):
             scalar_bits(extreme.item(), target, op)

@@ -10,7 +10,7 @@ import numpy as np
 
 from wgtensor._tensor import Tensor
 from wgtensor._tensor.gradients import gradients
-from wgtensor.dtypes import canonical, has_gradients, is_float, is_half
+from wgtensor.dtypes import canonical, is_float, is_half
 from wgtensor.graph.modes import autocast_mode, enable_grad, no_grad, switched
 from wgtensor.graph.trees import tensors_in
 from wgtensor.kernels import generator
@@ -25,6 +25,12 @@ _MAX_ELEMENTS = 128
 _RANDOM_DIRECTIONS = 3
 # Multiples of `eps`. Short steps suit sharp bends, and long ones suit results that are large and nearly linear.
 _STEPS = (1, 2**-3, 2**-6, 2**3)
+
+
+def _real_outputs(result: Any) -> list[Tensor]:
+    """The float tensors in `result`, and the two parts of each complex one."""
+    parts = ((each.real, each.imag) if each.dtype.kind == "c" else (each,) for each in tensors_in(result))
+    return [each for group in parts for each in group if is_float(each.dtype)]
 
 
 class _Probe:
@@ -58,7 +64,7 @@ class _Probe:
     def _call(self, replaced: dict[int, Tensor]) -> list[Tensor]:
         with generator.restored(self._random_state), switched(autocast_mode, False):
             result = self._function(*(replaced.get(position, each) for position, each in enumerate(self._inputs)))
-        outputs = [each for each in tensors_in(result) if has_gradients(each.dtype)]
+        outputs = _real_outputs(result)
         if any(is_half(each.dtype) for each in outputs):
             raise TypeError(
                 "gradcheck: bfloat16 and float16 results are too coarse for finite differences; check in float32"
@@ -128,6 +134,8 @@ def gradcheck(
     if order < 1:
         raise ValueError(f"gradcheck: order must be at least 1, not {order}")
     inputs = list(inputs) if isinstance(inputs, Sequence) else [inputs]
+    if any(isinstance(each, Tensor | np.ndarray) and each.dtype.kind == "c" for each in inputs):
+        raise TypeError("gradcheck: takes real inputs; give it the two parts, and join them inside the function")
     floats = [n for n, each in enumerate(inputs) if isinstance(each, Tensor | np.ndarray) and is_float(each.dtype)]
     checked = [n for n in floats if getattr(inputs[n], "requires_grad", False)] or floats
     if not checked:
@@ -153,7 +161,7 @@ def _differentiated(
     count, random = len(inputs), np.random.default_rng(1)
 
     def floats(*given: Any) -> list[Tensor]:
-        return [each for each in tensors_in(function(*given)) if has_gradients(each.dtype)]
+        return _real_outputs(function(*given))
 
     def pulled_back(*given: Any) -> Any:
         of_checked, primals = partly_applied("gradcheck", floats, checked, given[:count], {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wgtensor.dtypes import check_keeps_imaginary, complex64
 from wgtensor.graph.backward import Pass, accumulate
 from wgtensor.graph.modes import grad_mode, switched
 from wgtensor.graph.nodes import Node, Variable
@@ -20,9 +21,13 @@ def _seed(op: str, output: Tensor, gradient: ArrayLike | None) -> Tensor:
         raise RuntimeError(f"{op}: this tensor does not depend on any that requires a gradient")
     if gradient is None and output.size != 1:
         raise ValueError(f"{op}: a tensor of shape {output.shape} needs a gradient argument of that shape")
+    if gradient is None and output.dtype is complex64:
+        raise TypeError(f"{op}: a loss must be real, not complex; take its real part or its abs, or give a gradient")
     seed = filled(output.shape, 1, output.dtype) if gradient is None else as_tensor(gradient, op)
     if seed.shape != output.shape:
         raise ValueError(f"{op}: the gradient has shape {seed.shape}, but the tensor has {output.shape}")
+    if seed.dtype is complex64:
+        check_keeps_imaginary(output.dtype, op)
     return seed
 
 

@@ -13,7 +13,7 @@ from wgtensor.stream import replays
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-_IMPLIED_DTYPES = (dtypes.bool_, dtypes.int32, dtypes.float32)
+_IMPLIED_DTYPES = (dtypes.bool_, dtypes.int32, dtypes.float32, dtypes.complex64)
 
 
 def _printable(x: Tensor) -> np.ndarray:

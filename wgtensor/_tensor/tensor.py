@@ -26,7 +26,7 @@ from wgtensor.stream import replays, stream
 
 Operator = Callable[["Tensor", ArrayLike], "Tensor"]
 
-_OPERANDS = (Variable, float, int, list, tuple, range)
+_OPERANDS = (Variable, float, int, complex, list, tuple, range)
 
 
 def _is_operand(other: object) -> bool:

@@ -37,7 +37,7 @@ def broadcast(tensors: Sequence[Tensor], start_broadcast: Combine, is_source: bo
 
 @contextmanager
 def _as_words(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Tensors of 4-byte elements that each fill a buffer of their own. Any that are copies are written back."""
+    """Tensors of whole words that each fill a buffer of their own. Any that are copies are written back."""
     words: dict[Storage, Tensor] = {}
     copies = []
     for tensor in tensors:
@@ -64,8 +64,8 @@ def _host_buckets() -> np.ndarray:
 def _pass_through_host(tensors: list[Tensor], combine: Combine, *, downloads: bool, uploads: bool) -> None:
     stream.flush()
     transfers = stream.device.transfers
-    buffers = [(stream.settled(each._storage).buffer, each.size) for each in tensors]
-    buckets = split_into_chunks([Span(buffer, 0, 4 * size) for buffer, size in buffers if buffer is not None])
+    buffers = [(stream.settled(each._storage).buffer, dtypes.device_bytes(each.size, each.dtype)) for each in tensors]
+    buckets = split_into_chunks([Span(buffer, 0, size) for buffer, size in buffers if buffer is not None])
     upcoming = (Gather(transfers, spans) for spans in buckets if downloads)
     arriving = deque(islice(upcoming, CHUNKS_IN_FLIGHT))
     combining: deque[tuple[Future[None], list[Span], np.ndarray]] = deque()

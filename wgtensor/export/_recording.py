@@ -33,8 +33,10 @@ class ExportError(ValueError):
 def check_portable(what: str, dtype: dtypes.DType, nbytes: int) -> None:
     if dtype is dtypes.float16:
         raise ExportError(f"export: {what} is float16, but {_NEEDS_FLOAT16}")
-    if dtype is dtypes.bfloat16 or dtype in dtypes.PACKED:
-        raise ExportError(f"export: {what} is bfloat16 or quantised, which a web export cannot hold; use float32")
+    if dtype in (dtypes.bfloat16, dtypes.complex64) or dtype in dtypes.PACKED:
+        raise ExportError(
+            f"export: {what} is bfloat16, complex or quantised, which a web export cannot hold; use float32"
+        )
     if nbytes > PORTABLE.buffer_bytes:
         raise ExportError(
             f"export: {what} takes {format_bytes(nbytes)}, but WebGPU's default limit for one buffer is "

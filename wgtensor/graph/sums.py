@@ -51,7 +51,8 @@ class Sums:
             if gradient._layout.shape != node.shape:
                 raise RuntimeError(f"{source}: backward gave shape {gradient.shape} for an input of {node.shape}")
             if gradient.dtype is not node.dtype:
-                gradient = gradient.astype(node.dtype)
+                # A real input moves only along the real axis.
+                gradient = gradient.real.astype(node.dtype)
             total = gradient if total is None else total + gradient
         self.totals[node] = total
         self.hold(total)

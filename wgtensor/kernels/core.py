@@ -80,7 +80,11 @@ def as_asked(out: Tensor, dtype: Any) -> Tensor:
 def as_float(x: ArrayLike, op: str) -> Tensor:
     """`x` as a tensor of a float type: integers and booleans become float32."""
     tensor = as_tensor(x, op)
-    return tensor if dtypes.is_float(tensor.dtype) else tensor.astype(dtypes.float32)
+    if dtypes.is_float(tensor.dtype):
+        return tensor
+    if tensor.dtype is dtypes.complex64:
+        raise dtypes.not_for_complex(op)
+    return tensor.astype(dtypes.float32)
 
 
 def _readable(x: Tensor) -> Tensor:
@@ -97,6 +101,10 @@ def download_later(x: Tensor) -> Callable[[], np.ndarray]:
     """Starts a readback, and returns the function that waits for it. Work queued meanwhile overlaps."""
     result, shape = stream.read_later(_readable(x)), x.shape
     return lambda: result().reshape(shape)
+
+
+class ComplexCode(str):
+    """WGSL that is written for complex64 operands or results, which are `vec2f`. `compute` refuses them otherwise."""
 
 
 def compute(label: str, code: str, dtype: DType, shape: Shape | None = None, /, **operands: Any) -> Tensor:
@@ -126,6 +134,8 @@ def compute(label: str, code: str, dtype: DType, shape: Shape | None = None, /, 
             through if through is None or through.shape == shape else layout.broadcast(through, shape, label)
         )
         types.append(WGSL_TYPES[kind])
+    if (dtype is dtypes.complex64 or "vec2f" in types) and type(code) is not ComplexCode:
+        raise dtypes.not_for_complex(label)
     out = allocate(shape, dtype)
     stream.step(expression(label, code, tuple(zip(operands, types, strict=True)), dtype), inputs, out, layouts)
     return out
@@ -146,7 +156,12 @@ def refuse_negative(x: Tensor, op: str, message: str, error: type[Exception] = V
 def conversion(source: DType, target: DType) -> Expression:
     """As NumPy's `astype`. A float that does not fit an integer type gives an unspecified value there too."""
     code = "a"
-    if target is dtypes.bool_ and source is not target:
+    if source is dtypes.complex64:
+        dtypes.check_keeps_imaginary(target, "astype")
+        code = "!complex_is_zero(a)" if target is dtypes.bool_ else code
+    elif target is dtypes.complex64:
+        code = "vec2f(f32(a), 0.0)"
+    elif target is dtypes.bool_ and source is not target:
         code = "magnitude_bits(a) != 0u" if dtypes.is_float(source) else "a != 0"
     elif target is dtypes.uint32 and dtypes.is_float(source):
         code = "select(u32(a), u32(i32(a)), a < 0.0)"
@@ -165,7 +180,9 @@ def dense(x: Tensor) -> Tensor:
     return x if x._layout.is_dense else converted(x)
 
 
-def filled(shape: Shape, value: Scalar, dtype: DType, op: str = "full") -> Tensor:
+def filled(shape: Shape, value: Scalar | complex, dtype: DType, op: str = "full") -> Tensor:
+    if isinstance(value, complex):
+        return compute(op, ComplexCode("vec2f(a, b)"), dtype, shape, a=value.real, b=value.imag)
     out = allocate(shape, dtype)
     stream.step(conversion(dtype, dtype), (dtypes.scalar_bits(value, dtype, op),), out, (None,))
     return out
@@ -192,7 +209,7 @@ def overwrite(target: Tensor, source: Tensor, op: str = "assignment") -> None:
         if dtypes.is_half(target.dtype) and (vectors := _in_vectors(place)) is not None:
             place, vec4 = vectors, ("source", "out")
         stream.launch(
-            kernel("core/scatter_copy.wgsl", "assign", vec4=vec4, fuses="source"),
+            kernel("core/scatter_copy.wgsl", "assign", vec4=vec4, fuses="source", takes_complex=True),
             layout.ceil_div(place.size, 256),
             reads={"source": converted(with_layout(source, through), target.dtype)},
             updates={"out": target},

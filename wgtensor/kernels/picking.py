@@ -65,7 +65,7 @@ def read_rows(table: Tensor, rows: Tensor, axes: Shape = (0,), position: int = 0
     out = allocate(picked_shape(table.shape, rows.shape, axes, position), table.dtype)
     wants_vectors = out.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
-    stage = kernel("index/move.wgsl", label, vec4=vec4, fuses="picked", gathers=True)
+    stage = kernel("index/move.wgsl", label, vec4=vec4, fuses="picked", takes_complex=True, gathers=True)
     stream.launch(stage, groups, reads={"table": table, "rows": rows}, writes={"picked": out}, params=params)
     return out
 
@@ -77,7 +77,7 @@ def write_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,), 
     values = dense(values) if values.dtype is table.dtype else converted(values, table.dtype)
     wants_vectors = values.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
-    stage = kernel("index/move.wgsl", "scatter", vec4=vec4, fuses="picked", gathers=False)
+    stage = kernel("index/move.wgsl", "scatter", vec4=vec4, fuses="picked", takes_complex=True, gathers=False)
     stream.launch(stage, groups, reads={"picked": values, "rows": rows}, updates={"table": table}, params=params)
     return table
 
@@ -86,15 +86,17 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
     """Adds `values` to what `rows` picks, in place and with no gradient, in an order that only `rows` decides."""
     if values.size == 0 or table.size == 0:
         return table
-    row, within, is_vector = _split(table._layout, axes, values.size >= stream.caps.vector_threshold)
+    is_real = table.dtype is not dtypes.complex64
+    row, within, is_vector = _split(table._layout, axes, is_real and values.size >= stream.caps.vector_threshold)
     leading = range(position, position + rows.ndim)
     order = (*leading, *(axis for axis in range(values.ndim) if axis not in leading))
     values = dense(with_layout(values, layout.permute(values._layout, order)))
     count, width, bits = rows.size, values.size // rows.size, (row.size - 1).bit_length()
     keys, flat = with_layout(rows, layout.dense((count,))), layout.dense((values.size,))
     # Single numbers travel with their keys. Wider rows stay where they are, and are fetched in sorted order.
-    keys, payload = sort_pairs(keys, with_layout(values, flat) if width == 1 else None, bits)
-    reads = {"keys": keys, "values": payload} if width == 1 else {"keys": keys, "values": values, "order": payload}
+    travels = width == 1 and is_real
+    keys, payload = sort_pairs(keys, with_layout(values, flat) if travels else None, bits)
+    reads = {"keys": keys, "values": payload} if travels else {"keys": keys, "values": values, "order": payload}
     params: dict[str, int | Layout] = {"width": within.size, "row_count": row.size, "row": row, "within": within}
     params["highest_key"] = (1 << layout.round_up(max(bits, 1), 8)) - 1
     while True:
@@ -108,6 +110,7 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
             "index/add_runs.wgsl",
             "scatter_add",
             vec4=("table", "values", "carried") if is_vector else (),
+            takes_complex=True,
             chunk=_CHUNK,
             is_indirect="order" in reads,
             carries=bool(writes),

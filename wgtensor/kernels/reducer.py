@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
-from wgtensor.kernels.core import allocate, converted, dense, filled, with_layout
+from wgtensor.kernels.core import ComplexCode, allocate, compute, converted, dense, filled, with_layout
 from wgtensor.layout import Shape, ceil_div, next_power_of_two
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.stream import Kernel, kernel, stream
@@ -38,6 +38,12 @@ def reduce(x: Tensor, combine: Combine, axes: Shape, dtype: DType | None = None,
     Floats combine as float32, are multiplied by `scale`, and are stored as `dtype`, which must be of the
     same kind as `x`'s type.
     """
+    if x.dtype is dtypes.complex64:
+        if combine != "sum":
+            raise dtypes.not_for_complex(combine)
+        parts = (compute("sum", ComplexCode(code), dtypes.float32, z=x) for code in ("z.x", "z.y"))
+        real, imaginary = (reduce(part, combine, axes, scale=scale) for part in parts)
+        return compute("sum", ComplexCode("vec2f(a, b)"), x.dtype, a=real, b=imaginary)
     dtype = x.dtype if dtype is None else dtype
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     low, high = _RANGES[dtypes.kind_of(x.dtype)]

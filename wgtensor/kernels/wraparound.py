@@ -26,7 +26,7 @@ def numpy_widens(x: Tensor, dtype: Any) -> bool:
     """Whether a total of `x` with this `dtype` argument is 64 bits wide in NumPy, and may need to be."""
     if x.size < 2 or x.dtype is dtypes.bool_:
         return False
-    return not dtypes.is_float(x.dtype) if dtype is None else dtypes.is_narrowed_integer(dtype)
+    return x.dtype.kind in "iu" if dtype is None else dtypes.is_narrowed_integer(dtype)
 
 
 def may_wrap(*operands: Tensor) -> bool:

@@ -20,7 +20,7 @@ __all__ = ["all_finite", "clip_grad_norm_", "clip_grad_value_", "get_total_norm"
 def _float_tensors(tensors: Tensor | Iterable[Tensor], op: str) -> list[Tensor]:
     found = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     for each in found:
-        if not isinstance(each, Tensor) or not dtypes.has_gradients(each.dtype):
+        if not isinstance(each, Tensor) or not dtypes.is_float(each.dtype):
             kind = each.dtype if isinstance(each, Tensor) else type(each).__name__
             raise TypeError(f"{op}: needs float tensors, not {kind}")
     return found

@@ -96,8 +96,10 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """
     if not arrays_and_dtypes:
         raise ValueError("result_type: needs at least one argument")
-    scalars = [each for each in arrays_and_dtypes if type(each) in (bool, int, float)]
-    types = [_dtype_of(each, "result_type") for each in arrays_and_dtypes if type(each) not in (bool, int, float)]
+    scalars = [each for each in arrays_and_dtypes if type(each) in (bool, int, float, complex)]
+    types = [
+        _dtype_of(each, "result_type") for each in arrays_and_dtypes if type(each) not in (bool, int, float, complex)
+    ]
     return functools.reduce(dtypes.promote_with_scalar, scalars, functools.reduce(dtypes.promote, types, dtypes.bool_))
 
 
@@ -158,12 +160,19 @@ def finfo(type: Any, /) -> FloatInfo:
     NumPy's types get NumPy's answers. `wg.float64` gets those of float32, for which it stands.
     """
     dtype = _named_type(type, "finfo")
-    if not dtypes.is_float(dtype):
+    if dtypes.kind_of(dtype) not in "fc":
         raise ValueError(f"finfo: needs a float type, not {dtype}")
     info = ml_dtypes.finfo(dtype)
     tiny = float(info.smallest_normal)
     return FloatInfo(
-        info.bits, float(info.eps), float(info.max), float(info.min), tiny, tiny, float(info.resolution), dtype
+        info.bits,
+        float(info.eps),
+        float(info.max),
+        float(info.min),
+        tiny,
+        tiny,
+        float(info.resolution),
+        np.dtype(info.dtype),
     )
 
 
@@ -198,12 +207,12 @@ class __array_namespace_info__:
         """The adapters that can hold tensors. A process uses only one."""
         return [self.default_device()]
 
-    def default_dtypes(self, *, device: Any = None) -> dict[str, DType | None]:
-        """The default type of each kind. There is no complex one."""
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        """The default type of each kind."""
         check_device(device, "default_dtypes")
         return {
             "real floating": dtypes.float32,
-            "complex floating": None,
+            "complex floating": dtypes.complex64,
             "integral": dtypes.int32,
             "indexing": dtypes.int32,
         }

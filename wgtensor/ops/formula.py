@@ -17,6 +17,7 @@ from wgtensor.graph.observing import interceptors
 from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, dense
 from wgtensor.kernels.reducer import sum_to_shape
 from wgtensor.kernels.wraparound import check_elements, may_wrap
+from wgtensor.ops import complexes
 from wgtensor.ops.batching import Level, innermost, on_all_examples
 from wgtensor.ops.op import Op, wide
 from wgtensor.ops.raw import gate
@@ -108,6 +109,8 @@ class Formula(Op):
         self._resolved: dict[DType, tuple[DType, Expression]] = {}
 
     def _resolve(self, given: DType, arity: int) -> tuple[DType, Expression]:
+        if given is dtypes.complex64:
+            raise dtypes.not_for_complex(self.name)
         wider = {"b": (dtypes.int32, dtypes.float32), "f": ()}.get(dtypes.kind_of(given), (dtypes.float32,))
         for dtype in (given, *wider) if self._promotes else (given,):
             if (code := self._code[dtypes.kind_of(dtype)]) is not None:
@@ -126,6 +129,8 @@ class Formula(Op):
             if (level := innermost(given)) is not None:
                 return self.batch(level, *given)
         operands, common, shape = gather_operands(name, given)
+        if common is dtypes.complex64 and name in complexes.FORMS:
+            return complexes.FORMS[name](*operands)
         dtype, code = self._resolved.get(common) or self._resolve(common, len(given))
         inputs: list[Any] = []
         layouts: list[Any] = []

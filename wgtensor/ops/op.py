@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
-from wgtensor.dtypes import float32, has_gradients
+from wgtensor.dtypes import complex64, float32, has_gradients
 from wgtensor.graph.history import record_several
 from wgtensor.graph.nodes import Rule, Variable, record
 from wgtensor.graph.observing import inspector, interceptors
@@ -66,8 +66,8 @@ class Op(Rule):
 
 
 def wide(x: Tensor) -> Tensor:
-    """`x` in float32. Composed rules work in that, as fused kernels do in their registers."""
-    return x if x.dtype is float32 else x.astype(float32)
+    """`x` in float32, unless it is complex. Composed rules work in that, as fused kernels do in their registers."""
+    return x if x.dtype is float32 or x.dtype is complex64 else x.astype(float32)
 
 
 def public_op(function: Function) -> Function:

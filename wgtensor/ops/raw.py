@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, int32
+from wgtensor.dtypes import DType, complex64, int32
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels import generator
 from wgtensor.kernels.core import compute
 from wgtensor.layout import Layout, Shape
 from wgtensor.ops.batching import Level, hide_all, open_levels
+from wgtensor.ops.complexes import by_parts
 from wgtensor.ops.op import Op, Result
 from wgtensor.ops.views import unbroadcast
 
@@ -63,6 +64,8 @@ class _Gate(_Evaluate):
 
 def gate(label: str, code: str, g: Tensor, dtype: DType | None = None, /, **constants: Any) -> Tensor:
     """As `evaluate`, for code that passes, drops or scales each element of `g`. Gradients flow to `g` alone."""
+    if g.dtype is complex64:
+        return by_parts(lambda part: gate(label, code, part, **constants), g)
     operands = {"g": g, **constants}
     op = _Gate(label, code, g.dtype if dtype is None else dtype, _common_shape(label, operands), tuple(operands))
     return op(*operands.values())

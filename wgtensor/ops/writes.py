@@ -62,7 +62,7 @@ def check_writable(target: Tensor, op: str) -> None:
     target = all_examples(target)
     guard = guard_of(target)
     if guard == "read-only":
-        raise ValueError(f"{op}: a broadcast view is read-only; write to a copy of it")
+        raise ValueError(f"{op}: a broadcast view, or a part of a complex tensor, is read-only; write to a copy of it")
     if guard == "untracked" and grad_mode.get():
         raise RuntimeError(f"{op}: this view was taken under no_grad(), so it can only be changed under no_grad()")
     base = target if target._base is None else target._base

@@ -69,7 +69,7 @@ class Optimizer:
         members: dict[int, Tensor] = {}
         for each in [given] if isinstance(given, Tensor) else self._as_list(given):
             parameter = each[1] if isinstance(each, tuple) and len(each) == 2 else each
-            if not isinstance(parameter, Tensor) or not dtypes.has_gradients(parameter.dtype):
+            if not isinstance(parameter, Tensor) or not dtypes.is_float(parameter.dtype):
                 kind = parameter.dtype if isinstance(parameter, Tensor) else type(parameter).__name__
                 raise TypeError(f"{self._name}: can only optimise float tensors, not {kind}")
             if not parameter.is_leaf or parameter._layout.is_broadcast:

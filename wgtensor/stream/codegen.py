@@ -84,7 +84,9 @@ class _Line:
 
 
 def _vector(scalar: str, width: int) -> str:
-    return scalar if width == 1 else f"vec{width}<{scalar}>"
+    if width == 1:
+        return scalar
+    return f"mat{width}x2f" if scalar == "vec2f" else f"vec{width}<{scalar}>"
 
 
 def window_length(caps: Capabilities) -> int:
@@ -160,7 +162,8 @@ def _fused_source(
             dtypes[number] = details[0]
             lines.append(_Line(kind, WGSL_TYPES[details[0]], ELEMENTS[details[0]].rounding))
         elif kind in ("scalar", "position"):
-            fields.append((name, details[-1]))
+            # A scalar is one word, so beside complex numbers it is real.
+            fields.append((name, "f32" if details[-1] == "vec2f" else details[-1]))
             lines.append(_Line(kind, details[0]))
         else:
             dtype, parts, rank = details
@@ -178,6 +181,7 @@ def _fused_source(
         stores.append((register, f"fused{register if target is None else target}"))
     source = wgsl.render(
         "core/fused.wgsl",
+        typed=lambda scalar: _vector(scalar, signature.width),
         name=signature.kernel.fuses if signature.kernel else None,
         lines=lines,
         stores=stores,
@@ -207,10 +211,9 @@ def _storage(binding: _Binding, caps: Capabilities) -> tuple[str, str, int]:
     if binding.dtype is float16 and caps.f16 and width < 8:
         return "plain", _vector("f16", width), 2 * width
     if element.accessors == "plain":
-        scalar, count = element.computed, min(width, 4)
-    else:
-        scalar, count = "u32", 1 if element.packing else max(width // 2, 1)
-    return element.accessors, _vector(scalar, count), 4 * count
+        return "plain", _vector(element.computed, min(width, 4)), element.stored.itemsize * min(width, 4)
+    words = 1 if element.packing else max(width // 2, 1)
+    return element.accessors, _vector("u32", words), 4 * words
 
 
 def _label(signature: Signature) -> str:

@@ -51,6 +51,7 @@ class Kernel:
     source: str | None = None
     atomic: tuple[str, ...] = ()
     packed: tuple[str, ...] = ()
+    takes_complex: bool = False
 
 
 @cache
@@ -65,6 +66,7 @@ def kernel(
     fuses: str | None = None,
     span: int = 0,
     streams: tuple[str, ...] = (),
+    takes_complex: bool = False,
     **constants: Any,
 ) -> Kernel:
     """Describes a kernel. A tensor bound as `x` is reached through `x_get(i)` and `x_set(i, value)`.
@@ -86,9 +88,21 @@ def kernel(
             elementwise steps that make it, or use it, may then run inside its accessor.
         span: With `streams`, a power of two: group g touches only elements g * span to (g + 1) * span of
             those tensors. They then take one binding each, however large they are.
+        takes_complex: Its WGSL is right for complex64, whose elements are `vec2f` and vectors `mat4x2f`.
     """
     widths = dict.fromkeys(vec4, 4) | dict.fromkeys(vec8 + packed, 8)
-    return Kernel(template, label, constants, widths, fuses, span, streams, atomic=atomic, packed=packed)
+    return Kernel(
+        template,
+        label,
+        constants,
+        widths,
+        fuses,
+        span,
+        streams,
+        atomic=atomic,
+        packed=packed,
+        takes_complex=takes_complex,
+    )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import struct
 from collections.abc import MutableSequence
 from typing import Any
 
-from wgtensor.dtypes import PACKED, WGSL_TYPES, float32, scalar_bits
+from wgtensor.dtypes import BOUND_WHOLE, WGSL_TYPES, float32, scalar_bits
 from wgtensor.layout import Layout, ceil_div, dense
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
@@ -121,7 +121,7 @@ class Planner:
     def _parts(self, value: Value, streamed: bool) -> int:
         if value.capacity <= self.caps.binding_bytes:
             return 1
-        return WINDOWED if streamed and value.dtype not in PACKED else self.caps.parts(value.capacity)
+        return WINDOWED if streamed and value.dtype not in BOUND_WHOLE else self.caps.parts(value.capacity)
 
     def _draft_launch(self, launch: Launch, is_fused: bool, draft: _Draft) -> tuple[Any, Any]:
         kernel, words = launch.kernel, draft.words

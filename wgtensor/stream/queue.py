@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wgtensor.dtypes import ELEMENTS, PACKED, DType, device_bytes
+from wgtensor.dtypes import BOUND_WHOLE, ELEMENTS, DType, complex64, device_bytes, not_for_complex
 from wgtensor.errors import CaptureError, DeviceError, format_bytes
 from wgtensor.runtime.adapters import advice, choose_adapter
 from wgtensor.runtime.capabilities import Capabilities
@@ -67,6 +67,7 @@ class Stream:
         self._stalled: list[Instruction] = []
         self._capacities: dict[tuple[int, DType], int] = {}
         self._largest_capacity = 0
+        self._has_complex = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -147,6 +148,7 @@ class Stream:
             self._capacities.clear()
         capacity = self._capacities[size, dtype] = min(size_class(nbytes), caps.buffer_bytes)
         self._largest_capacity = max(self._largest_capacity, capacity)
+        self._has_complex |= dtype is complex64
         return capacity
 
     def step(
@@ -182,7 +184,7 @@ class Stream:
             result = storage.successor() if in_place else storage.value
             if result.size:
                 if self._largest_capacity > self._planner.caps.binding_bytes:
-                    self._check_step_bindings(expression, operands)
+                    self._check_step_bindings(expression, operands, result)
                 self._admit(result.capacity, expression.label)
                 # No call from here on: a signal's handler may follow any, and would find the write half made.
                 self._pending += (Step(expression, operands, reads, result),)
@@ -228,6 +230,8 @@ class Stream:
                 raise ValueError(f"{kernel.label}: two of the tensors that it changes share memory")
             outputs.update((name, storage.successor()) for name, storage in changed.items())
             values = inputs | outputs
+            if self._has_complex and not kernel.takes_complex and any(x.dtype is complex64 for x in values.values()):
+                raise not_for_complex(kernel.label)
             views = {**reads, **writes, **updates}
             if traffic is None:
                 traffic = 0
@@ -241,7 +245,9 @@ class Stream:
             if groups:
                 if self._largest_capacity > self._planner.caps.binding_bytes or len(values) > 7:
                     whole = [
-                        value for name, value in values.items() if name not in kernel.streams or value.dtype in PACKED
+                        value
+                        for name, value in values.items()
+                        if name not in kernel.streams or value.dtype in BOUND_WHOLE
                     ]
                     self._check_bindings(kernel.label, whole, len(values) - len(whole) + (fault is not None))
                 self._admit(sum([value.capacity for value in outputs.values()]), kernel.label)
@@ -277,14 +283,18 @@ class Stream:
             raise CaptureError(storage.error)
         return storage if self.recorder is None else self.recorder.stand_in(storage)
 
-    def _check_step_bindings(self, expression: Expression, operands: list[Operand]) -> None:
+    def _check_step_bindings(self, expression: Expression, operands: list[Operand], result: Value) -> None:
         reads = [each for each in operands if not isinstance(each, bytes)]
         whole = [
             value
             for value, layout in reads
-            if value is not None and (value.dtype in PACKED or not (layout.is_dense and layout.size > 1))
+            if value is not None and (value.dtype in BOUND_WHOLE or not (layout.is_dense and layout.size > 1))
         ]
-        self._check_bindings(expression.label, whole, len(reads) - len(whole) + 1)
+        self._check_bindings(
+            expression.label,
+            whole,
+            len(reads) - len(whole) + (self.caps.parts(result.capacity) if result.dtype in BOUND_WHOLE else 1),
+        )
 
     def _check_bindings(self, label: str, whole: list[Value], others: int) -> None:
         caps = self.caps

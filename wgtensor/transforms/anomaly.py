@@ -17,12 +17,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from wgtensor.dtypes import has_gradients, uint32
+from wgtensor.dtypes import complex64, has_gradients, uint32
 from wgtensor.errors import AnomalyError, CaptureError
 from wgtensor.graph.nodes import Node, Variable
 from wgtensor.graph.observing import inspector, intercepting, observing, unobserved
 from wgtensor.graph.trees import tensors_in
-from wgtensor.kernels.core import compute, with_layout
+from wgtensor.kernels.core import ComplexCode, compute, with_layout
 from wgtensor.kernels.reducer import reduce
 from wgtensor.ops.batching import all_examples
 from wgtensor.stream import Storage, replays, stream
@@ -64,7 +64,9 @@ def _users_line() -> str:
 def _worst(x: Tensor) -> Tensor:
     """_NAN, _INFINITE or _FINITE, on the device."""
     with unobserved():
-        grades = compute("detect_anomaly", "u32(is_inf(a)) + 2u * u32(is_nan(a))", uint32, a=x)
+        parts = ("a.x", "a.y") if x.dtype is complex64 else ("a",)
+        code = ", ".join(f"u32(is_inf({part})) + 2u * u32(is_nan({part}))" for part in parts)
+        grades = compute("detect_anomaly", ComplexCode(f"max({code})" if len(parts) > 1 else code), uint32, a=x)
         return reduce(grades, "max", tuple(range(x.ndim)))
 
 

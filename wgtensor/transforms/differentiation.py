@@ -45,6 +45,8 @@ def _directions(op: str, what: str, tree: Any, given: Any, tensors: Sequence[Ten
     for each, tensor in zip(found, tensors, strict=True):
         if each.shape != tensor.shape:
             raise ValueError(f"{op}: one of the {what} has shape {each.shape}, where {tensor.shape} is needed")
+        if each.dtype is dtypes.complex64:
+            dtypes.check_keeps_imaginary(tensor.dtype, op)
     return found
 
 
@@ -138,6 +140,8 @@ def _gradient_and_run(
     if not isinstance(run.result, Variable) or run.result.shape != ():
         found = f"shape {run.result.shape}" if isinstance(run.result, Variable) else type(run.result).__name__
         raise ValueError(f"{op}: the function must return a scalar tensor, not {found}; sum it, or use jacrev or vjp")
+    if run.result.dtype is dtypes.complex64:
+        raise TypeError(f"{op}: the function must return a real number, not a complex one")
     pulled = run.pull_back([filled((), 1, run.result.dtype)], retain_graph=False)
     return for_argnums(argnums, run.primals, pulled), run
 

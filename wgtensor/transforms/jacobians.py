@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wgtensor.dtypes import complex64, not_for_complex
 from wgtensor.graph.nodes import Variable
 from wgtensor.graph.trees import leaves_of, map_leaves, with_leaves
 from wgtensor.ops.arrays.creation import eye
@@ -29,6 +30,13 @@ def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [eye(ends[-1], x.size, x.size - end, x.dtype).reshape(ends[-1], *x.shape) for x, end in pairs]
 
 
+def _check_real(op: str, run: Linearized) -> Linearized:
+    """One complex number cannot hold the four derivatives between two complex ones."""
+    if any(each.dtype is complex64 for each in (*run.inputs, *run.outputs)):
+        raise not_for_complex(op)
+    return run
+
+
 def jacrev(
     func: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Callable[..., Any]:
@@ -43,7 +51,9 @@ def jacrev(
 
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        run = Linearized("jacrev", *partly_applied("jacrev", func, argnums, args, kwargs), has_aux)
+        run = _check_real(
+            "jacrev", Linearized("jacrev", *partly_applied("jacrev", func, argnums, args, kwargs), has_aux)
+        )
         rows = vmap(run.pull_back, randomness="same", chunk_size=chunk_size)(_basis(run.outputs))
         blocks = zip(*(split(each, _ends(run.outputs)[:-1]) for each in rows), strict=True)
         nested = (
@@ -68,7 +78,9 @@ def jacfwd(
         runs: list[Linearized] = []
 
         def column(tangents: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            runs.append(Linearized("jacfwd", function, with_leaves(primals, inputs, ARRAYS), has_aux))
+            runs.append(
+                _check_real("jacfwd", Linearized("jacfwd", function, with_leaves(primals, inputs, ARRAYS), has_aux))
+            )
             return runs[0].push_forward(tangents), [x for x in leaves_of(runs[0].aux) if isinstance(x, Variable)]
 
         columns, extras = vmap(column, randomness=randomness)(_basis(inputs))

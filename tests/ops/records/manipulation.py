@@ -88,7 +88,7 @@ RECORDS = [
         Call(np.array([1.9, -1.9], "f4"), "int32"),
         Call(np.array([-1], "i4"), "uint32"),
         Call(np.array([4e9], "f4"), "uint32"),
-        errors=[(Call(MATRIX, "complex64"), TypeError, "astype: type complex64")],
+        errors=[(Call(MATRIX, "datetime64"), TypeError, "astype: type datetime64")],
     ),
     record("ascontiguousarray", calls(min_dims=1)),
     record("copy", calls(), Call(SPECIAL), Call(EMPTY)),

@@ -15,6 +15,7 @@ from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_asked, as_tensor, compute, filled, upload
 from wgtensor.ops.arrays.manipulation import stack
 from wgtensor.ops.batching import writable_like
+from wgtensor.ops.complexes import JOIN
 from wgtensor.ops.datatypes import check_device, result_type
 from wgtensor.ops.op import public_op
 from wgtensor.ops.raw import gate
@@ -249,8 +250,8 @@ def arange(
     first, end, step = (_number(each, "arange") for each in ((0, start, step) if stop is None else (start, stop, step)))
     is_whole = all(isinstance(each, int) for each in (first, end, step))
     asked, dtype = dtype, _chosen("arange", dtype, dtypes.int32 if is_whole else dtypes.float32, device)
-    if dtype is dtypes.bool_:
-        raise TypeError("arange: not defined for bool")
+    if dtype is dtypes.bool_ or dtype is dtypes.complex64:
+        raise TypeError(f"arange: not defined for {dtype}")
     if step == 0 or not math.isfinite((end - first) / step):
         raise ValueError(f"arange: cannot go from {first} to {end} in steps of {step}")
     count = int(-((first - end) // step)) if is_whole else math.ceil((end - first) / step)
@@ -280,8 +281,12 @@ def linspace(
     >>> wg.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
-    start, stop = _number(start, "linspace"), _number(stop, "linspace")
-    dtype, (count,) = _chosen("linspace", dtype, dtypes.float32, device), layout.as_shape((num,), "linspace")
+    is_complex = np.iscomplexobj(start) or np.iscomplexobj(stop)
+    dtype = _chosen("linspace", dtype, dtypes.complex64 if is_complex else dtypes.float32, device)
+    if dtype is dtypes.complex64:
+        first, last = complex(start), complex(stop)
+        return JOIN(linspace(first.real, last.real, num, endpoint), linspace(first.imag, last.imag, num, endpoint))
+    start, stop, (count,) = _number(start, "linspace"), _number(stop, "linspace"), layout.as_shape((num,), "linspace")
     if dtype is dtypes.bool_:
         raise TypeError("linspace: not defined for bool")
     step = (stop - start) / max(count - bool(endpoint), 1)
@@ -299,7 +304,8 @@ def _diagonals(op: str, shape: layout.Shape, k: int) -> dict[str, Any]:
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A matrix with ones on the `k`-th diagonal above the main one, and zeros elsewhere."""
     shape = layout.as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
-    return compute("eye", "diagonal == k", _chosen("eye", dtype, dtypes.float32, device), **_diagonals("eye", shape, k))
+    is_one = compute("eye", "diagonal == k", dtypes.bool_, **_diagonals("eye", shape, k))
+    return astype(is_one, _chosen("eye", dtype, dtypes.float32, device), copy=False)
 
 
 @public_op

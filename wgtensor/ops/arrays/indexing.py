@@ -196,7 +196,7 @@ def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int 
     x, rows, axis = _along(op, x, indices, axis)
     if not isinstance(updates, Variable):
         updates = np.asarray(updates)
-    if updates.size and dtypes.kind_of(updates.dtype) not in {"b": "b", "f": "biuf"}.get(
+    if updates.size and dtypes.kind_of(updates.dtype) not in {"b": "b", "f": "biuf", "c": "biufc"}.get(
         dtypes.kind_of(x.dtype), "biu"
     ):
         raise TypeError(f"{op}: cannot add {updates.dtype} updates to a {x.dtype} tensor")

@@ -11,11 +11,11 @@ from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, compute, conve
 from wgtensor.kernels.picking import read_rows, write_rows
 from wgtensor.kernels.scanner import scan
 from wgtensor.kernels.sorter import sort_keys, sort_pairs
-from wgtensor.ops.arrays.manipulation import concat, moveaxis, ravel
+from wgtensor.ops.arrays.manipulation import concat, moveaxis, ravel, stack
 from wgtensor.ops.arrays.searching import comparable, flatnonzero, searchsorted
 from wgtensor.ops.arrays.selection import gather
 from wgtensor.ops.arrays.sorting import sort
-from wgtensor.ops.math.logic import isnan, not_equal
+from wgtensor.ops.math.logic import isnan, not_equal, where
 from wgtensor.ops.op import public_op
 from wgtensor.ops.views import reshape
 
@@ -53,6 +53,10 @@ def _unique(op: str, x: ArrayLike, axis: int | None = None, equal_nan: bool = Fa
     count = x.shape[axis]
     slices = moveaxis(with_layout(x, x._layout), axis, 0)
     slices = reshape(slices, (count, math.prod(slices.shape[1:])))
+    if x.dtype is dtypes.complex64:
+        # NumPy orders by the real part first, and puts every NaN last.
+        known = where(isnan(slices), complex(math.nan, math.nan), slices)
+        slices = reshape(stack([known.real, known.imag], axis=-1), (count, 2 * slices.shape[1]))
     keys = sort_keys(slices)
 
     # Stable sorts from the last column to the first leave the slices in dictionary order.
@@ -61,7 +65,7 @@ def _unique(op: str, x: ArrayLike, axis: int | None = None, equal_nan: bool = Fa
         order = sort_pairs(read_rows(keys[:, column], order), order)[1]
     keys = read_rows(keys, order)
     differs = not_equal(keys[1:], keys[:-1])
-    if dtypes.is_float(x.dtype) and not (equal_nan and x.ndim == 1):
+    if dtypes.is_float(slices.dtype) and not (equal_nan and x.ndim == 1):
         differs = differs | isnan(read_rows(slices, order)[1:])
     is_first = concat([filled((min(count, 1),), True, dtypes.bool_), differs.any(axis=1)])
 

@@ -10,6 +10,7 @@ import numpy as np
 from wgtensor import dtypes
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled, refuse_negative
+from wgtensor.ops import complexes
 from wgtensor.ops.batching import all_examples
 from wgtensor.ops.formula import Formula, flat, gather_operands, piecewise, unchanged
 from wgtensor.ops.op import public_op
@@ -358,7 +359,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """
     (base, exponent), dtype, _ = gather_operands("pow", (x1, x2))
     if not isinstance(exponent, Variable):
-        if not dtypes.is_float(dtype) and exponent < 0:
+        if not dtypes.has_gradients(dtype) and exponent < 0:
             raise ValueError(_NEGATIVE_POWER.format(value=exponent))
         return _CHEAP_POWERS.get(exponent, _POW)(base, exponent)
     out = _POW(base, exponent)
@@ -404,6 +405,8 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with NaNs and infinities replaced. The infinities default to the type's extreme finite values."""
     x = as_tensor(x, "nan_to_num")
+    if x.dtype is dtypes.complex64:
+        return complexes.by_parts(lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf), x)
     if not dtypes.is_float(x.dtype):
         return x.copy()
     largest = float(ml_dtypes.finfo(x.dtype).max)
@@ -412,23 +415,31 @@ def nan_to_num(
     )
 
 
+def _read_only(part: Tensor) -> Tensor:
+    """In NumPy a part is a view, so a write to this copy would be lost without a word."""
+    all_examples(part)._guard = "read-only"
+    return part
+
+
 @public_op
 def real(x: ArrayLike, /) -> Tensor:
-    """`x` itself, since there are no complex types."""
-    return as_tensor(x, "real")
+    """The real part of a complex tensor, as a read-only copy. Any other tensor is its own real part."""
+    x = as_tensor(x, "real")
+    return _read_only(complexes.REAL(x)) if x.dtype is dtypes.complex64 else x
 
 
 @public_op
 def imag(x: ArrayLike, /) -> Tensor:
-    """Zeros like `x`, since there are no complex types."""
+    """The imaginary part of a complex tensor, as a read-only copy. For any other tensor, zeros."""
     x = as_tensor(x, "imag")
-    return filled(x.shape, 0, x.dtype)
+    return _read_only(complexes.IMAG(x)) if x.dtype is dtypes.complex64 else filled(x.shape, 0, x.dtype)
 
 
 @public_op
 def conj(x: ArrayLike, /) -> Tensor:
-    """A copy of `x`, since there are no complex types."""
-    return as_tensor(x, "conj").copy()
+    """The complex conjugate. For a real tensor that is a copy."""
+    x = as_tensor(x, "conj")
+    return complexes.CONJ(x) if x.dtype is dtypes.complex64 else x.copy()
 
 
 absolute = abs

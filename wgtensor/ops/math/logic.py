@@ -64,7 +64,11 @@ class _Comparison:
         name = self._formula.name
         operands, dtype, shape = gather_operands(name, (x1, x2))
         has_tensor = isinstance(operands[0], Variable) or isinstance(operands[1], Variable)
-        if not has_tensor or (_converts_exactly(operands[0], dtype) and _converts_exactly(operands[1], dtype)):
+        if (
+            not has_tensor
+            or dtype is dtypes.complex64
+            or (_converts_exactly(operands[0], dtype) and _converts_exactly(operands[1], dtype))
+        ):
             return self._formula(*operands)
         parts, arguments = [], {}
         for letter, operand in zip("ab", operands, strict=True):
@@ -280,7 +284,8 @@ def logical_not(x: ArrayLike, /) -> Tensor:
 @public_op
 def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, in float32. An infinity is close only to itself."""
-    first, second = (promoted(as_tensor(each, "isclose"), dtypes.float32, "isclose") for each in (a, b))
+    a, b = as_tensor(a, "isclose"), as_tensor(b, "isclose")
+    first, second = (promoted(each, dtypes.promote(each.dtype, dtypes.float32), "isclose") for each in (a, b))
     return _ISCLOSE(first, second, rtol, atol, bool(equal_nan))
 
 

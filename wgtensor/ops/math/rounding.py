@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.ops.complexes import by_parts
 from wgtensor.ops.formula import Formula, flat
 from wgtensor.ops.op import public_op
 from wgtensor.ops.raw import evaluate
@@ -56,6 +57,8 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     [0.0, 2.0, -3.0]
     """
     x, decimals = as_tensor(x, "round"), layout.as_integer(decimals, "round", "decimals")
+    if decimals and x.dtype is dtypes.complex64:
+        return by_parts(lambda part: round(part, decimals), x)
     if decimals == 0 or (not dtypes.is_float(x.dtype) and decimals > 0):
         return _RINT(x)
     if dtypes.is_float(x.dtype):

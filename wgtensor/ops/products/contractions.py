@@ -257,6 +257,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"{op}: vectors of {a.shape[-1]} and {b.shape[-1]} elements cannot be multiplied")
     layout.broadcast_shapes((a.shape[:-1], b.shape[:-1]), op)
+    a = a.conj() if a.dtype is dtypes.complex64 else a
     # The products fuse into the reduction. They are float32, since those of float16 may overflow.
     products = (astype(a, dtypes.float32) if dtypes.is_half(a.dtype) else a) * b
     return astype(_sum(products, -1), a.dtype, copy=False)
@@ -264,7 +265,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
 
 @public_op
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along `axis`. The other axes broadcast.
+    """The dot products of the vectors along `axis`, with `x1` conjugated. The other axes broadcast.
 
     >>> wg.vecdot(wg.tensor([[1, 2], [3, 4]]), wg.tensor([1, 1])).tolist()
     [3, 7]
@@ -275,6 +276,6 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
 
 @public_op
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
-    """The dot product of two tensors, flattened."""
+    """The dot product of two tensors, flattened, with `a` conjugated."""
     a, b = _common_type("vdot", (a, b))
     return _vecdot("vdot", reshape(a, a.size), reshape(b, b.size), 0)

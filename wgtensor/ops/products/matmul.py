@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
 from wgtensor.graph.history import History
+from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, converted, with_layout
 from wgtensor.kernels.product import product, transposed
@@ -16,6 +17,7 @@ from wgtensor.kernels.wraparound import check_totals, may_wrap
 from wgtensor.layout import Shape
 from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.batching import Level
+from wgtensor.ops.complexes import JOIN, by_parts
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.precision import operand, product_dtype, weight_operand
@@ -65,6 +67,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not align: the inner sizes differ")
     dtype = product_dtype(a, b)
+    if dtype is dtypes.complex64:
+        return _complex_product(a, b)
     if dtype is dtypes.bool_:
         return astype(matmul(astype(a, dtypes.int32), astype(b, dtypes.int32)), dtype)
     if not dtypes.is_float(dtype):
@@ -83,6 +87,16 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _Stacks(batch)(a, b)
 
 
+def _complex_product(a: Tensor, b: Tensor) -> Tensor:
+    with switched(autocast_mode, False):
+        if a.dtype is not dtypes.complex64:
+            return by_parts(lambda part: matmul(a, part), b)
+        if b.dtype is not dtypes.complex64:
+            return by_parts(lambda part: matmul(part, b), a)
+        a_real, a_imag, b_real, b_imag = a.real, a.imag, b.real, b.imag
+        return JOIN(a_real @ b_real - a_imag @ b_imag, a_real @ b_imag + a_imag @ b_real)
+
+
 @public_op
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features).
@@ -98,6 +112,8 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
         raise ValueError(f"linear: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
     if any(each is not None and not dtypes.is_float(each.dtype) for each in (weight, bias)):
         raise TypeError("linear: the weight and the bias must be float32, float16 or bfloat16")
+    if x.dtype is dtypes.complex64:
+        raise dtypes.not_for_complex("linear")
     if isinstance(weight, RowBlocks):
         return concat(
             [linear(x, block, None if bias is None else bias[at]) for at, block in placed_blocks(weight)], axis=-1

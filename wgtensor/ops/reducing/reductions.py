@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout
-from wgtensor.dtypes import bool_, int32
+from wgtensor.dtypes import bool_, complex64, int32
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.kernels.reducer import Combine
 from wgtensor.kernels.wraparound import numpy_widens
 from wgtensor.layout import Axes, Shape
-from wgtensor.ops.arrays.manipulation import diagonal
+from wgtensor.ops.arrays.manipulation import concat, diagonal, moveaxis
+from wgtensor.ops.complexes import by_parts
 from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing.rules import Extreme, FirstExtreme, LogSumExp, Mean, Product, Spread, Sum, Total
 from wgtensor.ops.views import astype
@@ -38,13 +40,28 @@ __all__ = [
 ]
 
 
+def _complex_product(z: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    """Multiplies one half of the factors by the other, until one is left."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(z.shape) if keepdims or axis not in axes)
+    z = moveaxis(z, axes, tuple(range(len(axes)))).reshape(math.prod(z.shape[axis] for axis in axes), math.prod(shape))
+    if not len(z):
+        return z.sum(0).reshape(shape) + 1
+    while (half := len(z) // 2) > 0:
+        products = z[:half] * z[half : 2 * half]
+        z = concat([products, z[-1:]]) if len(z) % 2 else products
+    return z.reshape(shape).copy()
+
+
 def _total(kind: type[Total], op: Combine, given: ArrayLike, axis: Axes, dtype: Any, keepdims: bool) -> Tensor:
     x = given = as_tensor(given, op)
     if dtype is not None:
         x = astype(x, dtypes.canonical(dtype, op), copy=False)
     elif x.dtype is bool_:
         x = astype(x, int32)
-    return kind(op, layout.normalize_axes(axis, x.ndim, op), keepdims, numpy_widens(given, dtype))(x)
+    axes = layout.normalize_axes(axis, x.ndim, op)
+    if x.dtype is complex64 and op == "prod":
+        return _complex_product(x, axes, keepdims)
+    return kind(op, axes, keepdims, numpy_widens(given, dtype))(x)
 
 
 @public_op
@@ -64,6 +81,10 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
     >>> wg.mean(wg.tensor([1, 2])).item()
     1.5
     """
+    x = as_tensor(x, "mean")
+    if x.dtype is complex64:
+        dtypes.check_keeps_imaginary(dtypes.canonical(x.dtype if dtype is None else dtype, "mean"), "mean")
+        return by_parts(lambda part: mean(part, axis, keepdims=keepdims), x)
     x = as_float(x, "mean")
     dtype = x.dtype if dtype is None else dtypes.canonical(dtype, "mean")
     return Mean("mean", layout.normalize_axes(axis, x.ndim, "mean"), keepdims, dtype)(x)

@@ -12,6 +12,7 @@ from wgtensor.kernels.scanner import Combine, scan
 from wgtensor.kernels.wraparound import check_running_sums, check_totals, numpy_widens
 from wgtensor.ops.arrays.manipulation import concat, flip, narrow
 from wgtensor.ops.batching import Level
+from wgtensor.ops.complexes import by_parts
 from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.views import astype, reshape
 
@@ -61,9 +62,9 @@ class _Scan(Op):
         return (_sum_from_end(gradient, self.axis) if x is None else _product_gradient(gradient, x, self.axis),)
 
     def composed_backward(self, history: History, gradient: Tensor, /, x: Tensor | None = None) -> Sequence[Any]:
-        return self.backward(gradient) if x is None else history.through(self._by_doubling, gradient, x)
+        return self.backward(gradient) if x is None else history.through(self.by_doubling, gradient, x)
 
-    def _by_doubling(self, x: Tensor) -> Tensor:
+    def by_doubling(self, x: Tensor) -> Tensor:
         """Running products from multiplications alone, so that every derivative is right at zeros too."""
         x, axis, size, reach = wide(x), self.axis, x.shape[self.axis], 1
         while reach < size:
@@ -82,7 +83,12 @@ def _cumulative(op: str, combine: Combine, x: Tensor, axis: int | None, dtype: A
     may_wrap = numpy_widens(x, dtype)
     if dtype is not None:
         x = astype(x, dtypes.canonical(dtype, op), copy=False)
-    out = _Scan(op, combine, along, may_wrap)(astype(x, dtypes.int32) if x.dtype is dtypes.bool_ else x)
+    if x.dtype is not dtypes.complex64:
+        out = _Scan(op, combine, along, may_wrap)(astype(x, dtypes.int32) if x.dtype is dtypes.bool_ else x)
+    elif combine == "sum":
+        out = by_parts(lambda part: _Scan(op, combine, along)(part), x)
+    else:
+        out = _Scan(op, combine, along).by_doubling(x.copy())
     if dtype is not None:
         out = astype(out, x.dtype, copy=False)
     if not include_initial:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import layout
-from wgtensor.dtypes import float32, is_float, promote
+from wgtensor.dtypes import float32, has_gradients, is_float, promote
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays import sorting
@@ -97,7 +97,7 @@ def _at_fraction(ordered: Tensor, fraction: float) -> Tensor:
 
 
 def _nan_replaced(x: Tensor, value: float) -> Tensor:
-    return where(isnan(x), value, x) if is_float(x.dtype) else x
+    return where(isnan(x), value, x) if has_gradients(x.dtype) else x
 
 
 @public_op

@@ -1,9 +1,9 @@
 {# A chain of elementwise steps at one index. Register n holds the result of line n.
    It poses as the accessor of one of its kernel's tensors: `_get` before the kernel, `_set` after it. #}
-{% macro typed(scalar) %}{{ scalar if width == 1 else "vec4<" ~ scalar ~ ">" }}{% endmacro %}
+{% macro repeated(type, value) %}{{ typed(type) }}({{ ([value] * (width if type == "vec2f" else 1)) | join(", ") }}){% endmacro %}
 {% macro settled(value, line) -%}
 {# Each float is rounded as if it were stored, so that fusion never changes a result. #}
-{% if line.rounding %}opaque({{ line.rounding }}({{ value }})){% elif line.type == "f32" %}opaque({{ value }}){% else %}{{ value }}{% endif %}
+{% if line.rounding %}opaque({{ line.rounding }}({{ value }})){% elif line.type == "f32" %}opaque({{ value }}){% elif line.type == "vec2f" %}complex_opaque({{ value }}){% else %}{{ value }}{% endif %}
 {%- endmacro %}
 {% for line in lines %}
 {% if line.kind == "step" %}
@@ -30,17 +30,17 @@ fn run_steps(i: u32) {
 {% set n = loop.index0 %}
 {% set source = "fused" ~ n %}
 {% if line.kind == "scalar" %}
-    let r{{ n }} = {{ typed(line.type) }}(params.{{ source }});
+    let r{{ n }} = {{ repeated(line.type, ("vec2f(params.%s, 0.0)" if line.type == "vec2f" else "params.%s") % source) }};
 {% elif line.kind == "dense" %}
     let r{{ n }} = {{ source }}_get(i);
 {% elif line.kind == "vector" %}
     let r{{ n }} = {{ source }}_get({{ source }}_at(i));
 {% elif line.kind == "splat" %}
-    let r{{ n }} = {{ typed(line.type) }}({{ source }}_get({{ source }}_at(i)));
+    let r{{ n }} = {{ repeated(line.type, source ~ "_get(" ~ source ~ "_at(i))") }};
 {% else %}
     let r{{ n }} = {{ typed(line.type) }}(
 {% for lane in range(width) %}
-{% set part = "" if width == 1 else "." ~ "xyzw"[lane] %}
+{% set part = "" if width == 1 else "[%d]" % lane %}
 {% set place = source ~ "_at(" ~ ("i" if width == 1 else "min(4u * i + " ~ lane ~ "u, params.fused_last)") ~ ")" %}
 {% if line.kind == "gather" %}
         {{ source }}_get({{ place }}),

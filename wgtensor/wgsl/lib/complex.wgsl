@@ -1,0 +1,162 @@
+// Complex numbers as vec2f(real, imaginary). The sign of a zero picks the side of a branch cut, as in C. The inverse
+// functions follow Kahan's "Branch Cuts for Complex Elementary Functions".
+
+fn complex_opaque(z: vec2f) -> vec2f {
+    return vec2f(opaque(z.x), opaque(z.y));
+}
+
+fn complex_conj(z: vec2f) -> vec2f {
+    return vec2f(z.x, negated(z.y));
+}
+
+fn complex_negative(z: vec2f) -> vec2f {
+    return vec2f(negated(z.x), negated(z.y));
+}
+
+fn complex_is_zero(z: vec2f) -> bool {
+    return is_zero(z.x) && is_zero(z.y);
+}
+
+fn complex_is_nan(z: vec2f) -> bool {
+    return is_nan(z.x) || is_nan(z.y);
+}
+
+fn complex_is_finite(z: vec2f) -> bool {
+    return is_finite(z.x) && is_finite(z.y);
+}
+
+fn complex_equal(a: vec2f, b: vec2f) -> bool {
+    return float_equal(a.x, b.x) && float_equal(a.y, b.y);
+}
+
+fn complex_is_close(a: vec2f, b: vec2f, relative: f32, absolute: f32) -> bool {
+    let is_near = complex_abs(a - b) <= absolute + relative * complex_abs(b);
+    return complex_equal(a, b) || (complex_is_finite(a) && complex_is_finite(b) && is_near);
+}
+
+fn complex_abs(z: vec2f) -> f32 {
+    return float_hypot(z.x, z.y);
+}
+
+fn complex_sign(z: vec2f) -> vec2f {
+    let size = complex_abs(z);
+    return vec2f(share_of(z.x, size), share_of(z.y, size));
+}
+
+fn complex_multiply(a: vec2f, b: vec2f) -> vec2f {
+    return vec2f(opaque(a.x * b.x) - opaque(a.y * b.y), opaque(a.x * b.y) + opaque(a.y * b.x));
+}
+
+// Smith's method, which squares nothing and so does not overflow early.
+fn complex_divide(a: vec2f, b: vec2f) -> vec2f {
+    let is_turned = magnitude_bits(b.x) < magnitude_bits(b.y);
+    let top = select(a, vec2f(a.y, negated(a.x)), is_turned);
+    let bottom = select(b, vec2f(b.y, negated(b.x)), is_turned);
+    let ratio = select(float_divide(bottom.y, bottom.x), 0.0, is_zero(bottom.y));
+    let size = opaque(bottom.x + opaque(bottom.y * ratio));
+    let sums = top + complex_opaque(vec2f(times_or_zero(top.y, ratio), -times_or_zero(top.x, ratio)));
+    return vec2f(float_divide(opaque(sums.x), size), float_divide(opaque(sums.y), size));
+}
+
+// a * b, where a zero `b` stays zero even if `a` has overflowed.
+fn times_or_zero(a: f32, b: f32) -> f32 {
+    return select(a * b, negated_if(b, sign_bit(a)), is_zero(b));
+}
+
+fn complex_sqrt(z: vec2f) -> vec2f {
+    let larger = float_sqrt(opaque(0.5 * abs(z.x) + complex_abs(0.5 * z)));
+    let smaller = 0.5 * share_of(abs(z.y), larger);
+    let root = select(vec2f(larger, smaller), vec2f(smaller, larger), sign_bit(z.x));
+    return select(vec2f(root.x, with_sign(root.y, z.y)), vec2f(infinity(), z.y), is_inf(z.y));
+}
+
+fn complex_exp(z: vec2f) -> vec2f {
+    let size = float_exp(z.x);
+    return vec2f(size * float_cos(z.y), times_or_zero(size, float_sin(z.y)));
+}
+
+fn complex_expm1(z: vec2f) -> vec2f {
+    let half_sine = float_sin(0.5 * z.y);
+    return vec2f(float_expm1(z.x) * float_cos(z.y) - 2.0 * half_sine * half_sine, complex_exp(z).y);
+}
+
+fn complex_log(z: vec2f) -> vec2f {
+    let size = complex_abs(z);
+    let larger = max(abs(z.x), abs(z.y));
+    let smaller = min(abs(z.x), abs(z.y));
+    let near_one = 0.5 * float_log1p(opaque(opaque(larger - 1.0) * (larger + 1.0) + smaller * smaller));
+    let is_near_one = is_finite(size) && size > 0.7 && size < 1.4;
+    return vec2f(select(float_log(size), near_one, is_near_one), float_atan2(z.y, z.x));
+}
+
+fn complex_log1p(z: vec2f) -> vec2f {
+    let whole = complex_log(vec2f(opaque(1.0 + z.x), z.y));
+    let small = 0.5 * float_log1p(opaque(z.x * (2.0 + z.x) + z.y * z.y));
+    return vec2f(select(whole.x, small, complex_is_finite(z) && dot(z, z) < 0.25), whole.y);
+}
+
+// Small whole powers are products, so that (1j) ** 2 is exactly -1.
+fn complex_pow(base: vec2f, exponent: vec2f) -> vec2f {
+    if is_zero(exponent.y) && is_finite(exponent.x) && abs(exponent.x) < 128.0 && round(exponent.x) == exponent.x {
+        var result = vec2f(1.0, 0.0);
+        var factor = base;
+        for (var rest = u32(abs(exponent.x)); rest > 0u; rest /= 2u) {
+            result = select(result, complex_multiply(result, factor), rest % 2u == 1u);
+            factor = complex_multiply(factor, factor);
+        }
+        return select(result, complex_divide(vec2f(1.0, 0.0), result), exponent.x < 0.0);
+    }
+    let power = complex_exp(complex_multiply(exponent, complex_log(base)));
+    return select(power, vec2f(), complex_is_zero(base) && float_less(0.0, exponent.x));
+}
+
+fn complex_sinh(z: vec2f) -> vec2f {
+    return vec2f(float_sinh(z.x) * float_cos(z.y), times_or_zero(float_cosh(z.x), float_sin(z.y)));
+}
+
+fn complex_cosh(z: vec2f) -> vec2f {
+    return vec2f(float_cosh(z.x) * float_cos(z.y), times_or_zero(float_sinh(z.x), float_sin(z.y)));
+}
+
+fn complex_tanh(z: vec2f) -> vec2f {
+    let sine = float_sin(z.y);
+    let cosine = float_cos(z.y);
+    if !is_nan(z.x) && magnitude_bits(z.x) > magnitude_bits(11.0) {
+        return vec2f(with_sign(1.0, z.x), 4.0 * sine * cosine * float_exp(-2.0 * abs(z.x)));
+    }
+    let stretch = float_sinh(z.x);
+    return vec2f(stretch * float_cosh(z.x), sine * cosine) / (stretch * stretch + cosine * cosine);
+}
+
+fn complex_asin(z: vec2f) -> vec2f {
+    let below = complex_sqrt(vec2f(opaque(1.0 - z.x), negated(z.y)));
+    let above = complex_sqrt(vec2f(opaque(1.0 + z.x), z.y));
+    let height = float_asinh(complex_multiply(complex_conj(below), above).y);
+    return vec2f(float_atan2(z.x, complex_multiply(below, above).x), with_sign(height, z.y));
+}
+
+fn complex_acos(z: vec2f) -> vec2f {
+    let below = complex_sqrt(vec2f(opaque(1.0 - z.x), negated(z.y)));
+    let above = complex_sqrt(vec2f(opaque(1.0 + z.x), z.y));
+    let height = float_asinh(complex_multiply(complex_conj(below), above).y);
+    return vec2f(2.0 * float_atan2(below.x, above.x), with_sign(height, negated(z.y)));
+}
+
+fn complex_acosh(z: vec2f) -> vec2f {
+    let angle = complex_acos(z);
+    return vec2f(float_abs(angle.y), with_sign(angle.x, z.y));
+}
+
+fn complex_atanh(z: vec2f) -> vec2f {
+    let x = abs(z.x);
+    let size = complex_abs(z);
+    if !is_nan(size) && magnitude_bits(size) > magnitude_bits(1e9) {
+        return vec2f(select(quotient(quotient(z.x, size), size), 0.0, is_inf(size)), with_sign(0.5 * PI, z.y));
+    }
+    let rest = opaque(1.0 - x);
+    let to_pole = float_hypot(rest, z.y);
+    let regular = 0.25 * float_log1p(opaque(4.0 * x / (to_pole * to_pole)));
+    let real = select(regular, 0.5 * (LN_2 - float_log(to_pole)), float_less(to_pole, 1e-9));
+    let angle = float_atan2(2.0 * z.y, opaque(rest * (1.0 + x) - z.y * z.y));
+    return vec2f(with_sign(real, z.x), with_sign(0.5 * angle, z.y));
+}

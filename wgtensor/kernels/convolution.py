@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float16
+from wgtensor.dtypes import DType
 from wgtensor.kernels.core import dense, filled, overwrite, with_layout
-from wgtensor.kernels.window_product import Matrices, Problem, Walk, framed, padded_images, window_product
+from wgtensor.kernels.window_product import Matrices, Problem, Walk, framed, load_width, padded_images, window_product
 from wgtensor.kernels.windows import Window
 from wgtensor.layout import Layout, Shape, ceil_div, round_up
 from wgtensor.stream import stream
@@ -38,7 +38,7 @@ class Convolution(NamedTuple):
         pixels = count * self.rows.positions * self.columns.positions
         if outputs * inputs < _TILED_FROM_CHANNEL_PAIRS or math.prod(weight_shape) * pixels < _TILED_FROM:
             return 1
-        return 8 if dtype is float16 and stream.caps.matrices is not None else 4
+        return load_width(stream.caps, dtype)
 
     def padded(self, x: Tensor, width: int) -> Tensor:
         padding = (self.rows.before, self.rows.after, self.columns.before, self.columns.after)

@@ -19,7 +19,6 @@ import signal
 import subprocess
 import sys
 import tarfile
-import threading
 import time
 from pathlib import Path
 
@@ -132,15 +131,14 @@ class Windows:
         command = [f"/{_WINE}/wine", "cmd", "/c", r"scripts\demo.cmd", "--out", rf"runs\{out}", *arguments]
         process = self._start(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         # Ctrl-C ends cmd at once, but the pipe stays open until the run has saved.
-        echo = threading.Thread(target=shutil.copyfileobj, args=(process.stdout, sys.stdout.buffer))
-        echo.start()
+        echo = subprocess.Popen(["cat"], stdin=process.stdout)
         while stop_after is not None and process.poll() is None:
             if len(self._losses(out)) >= stop_after:
                 # Wine turns this into Ctrl-C, for each process of the console.
                 os.killpg(process.pid, signal.SIGINT)
                 break
             time.sleep(0.02)
-        echo.join()
+        echo.wait()
         if process.wait() and stop_after is None:
             sys.exit(f"the demo failed with status {process.returncode}")
         return self._losses(out)

@@ -24,7 +24,7 @@ def new_process(tmp_path, monkeypatch):
     monkeypatch.setattr(examining, "_COPIED_ELEMENTS", 1000)
     device, real = stream.device, stream.device.caps
 
-    def start(seconds=(1, 9, 1, 1), **changes):
+    def start(seconds=(9, 1, 1, 1), **changes):
         monkeypatch.setattr(examining, "seconds_of", lambda works: [float(each) for each in seconds[: len(works)]])
         caps = real.changed(**{"profile": UNKNOWN, "cores": 1, "matrices": None} | changes)
         monkeypatch.setattr(device, "caps", caps)

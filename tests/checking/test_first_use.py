@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.runtime.platforms import PLATFORMS, planning_for
 from tests.runtime.scripts import run
 from tests.support import counting
-from wgtensor.checking import first_use, trials
+from wgtensor.checking import examining, first_use, trials
 from wgtensor.checking.cases import Case
+from wgtensor.checking.isolation import chosen_by
 from wgtensor.checking.verdicts import Choice, Entry, Verdict
 from wgtensor.cli import main
 from wgtensor.runtime import commands
@@ -19,15 +21,16 @@ from wgtensor.stream import stream
 from wgtensor.stream.rehearsal import rehearsing
 
 A, B = np.random.default_rng(0).normal(size=(2, 256, 136)).astype("f4")
-#: The launcher's pick, the portable kernel, then the profile's tilings of 64 and of 32.
-SMALL_TILES_WIN, PORTABLE_WINS = (4, 9, 4, 1), (4, 1, 4, 4)
+#: The portable kernel, the launcher's pick, then the profile's tilings of 64 and of 32.
+SMALL_TILES_WIN, PORTABLE_WINS = (9, 4, 4, 1), (1, 4, 4, 4)
 
 
 @pytest.fixture(autouse=True)
-def one_case(monkeypatch):
+def one_case(monkeypatch, request):
     """Compiling is the cost. `wgtensor check` has a test that runs every case."""
     cases = trials.product_cases
-    monkeypatch.setattr(trials, "product_cases", lambda dtype: cases(dtype)[:1])
+    if "new_process" in request.fixturenames:
+        monkeypatch.setattr(trials, "product_cases", lambda dtype: cases(dtype)[:1])
 
 
 def multiply():
@@ -170,21 +173,20 @@ def test_a_damaged_cache_is_replaced(new_process, damage):
 
 
 def test_of_two_processes_that_check_at_once_the_first_decides(tmp_path):
-    entry, first = Entry(tmp_path / "family", Verdict.parse), Verdict({}, Choice(True, {"a": 1.0}))
+    entry, first = Entry(tmp_path / "family"), Verdict({}, Choice(True, {"a": 1.0}))
     entry.write(first)
     entry.write(Verdict())
     assert entry.read() == first and [each.name for each in tmp_path.iterdir()] == ["family"]
 
 
 def test_work_is_cut_by_the_measured_rates(new_process):
-    new_process((1000, 9000, 1000, 1000))
+    new_process((9000, 1000, 1000, 1000))
     multiply()
     pieces, commands_ready = [], stream.device.commands
     with pytest.MonkeyPatch.context() as patch:
         drain = commands_ready.drain
         patch.setattr(commands_ready, "drain", lambda: pieces.extend(commands_ready.ready) or drain())
         multiply()
-    # A product of 18 MFLOP, at half of 1.2 MFLOP/s.
     assert sum(each.seconds for each in pieces if "matmul" in each.pipeline.label) > 20 * commands.MAX_SECONDS
     assert sum("matmul" in each.pipeline.label for each in pieces) > 4
 
@@ -226,6 +228,28 @@ def test_switched_off_it_does_nothing_and_untried_fragments_stay_off(
     families = first_use.choices(settle=True)["families"]
     assert families["product_tiles"]["is_used"] and families["attention_fragments"]["is_used"] == is_used
     assert not capsys.readouterr().err and not cache_files()
+
+
+@pytest.mark.parametrize("family", trials.TRIALS)
+def test_a_trial_reaches_each_of_its_kernels_and_its_fallback(family):
+    def kernels(caps, work):
+        device.planned.clear()
+        kept = chosen_by(caps, work)
+        stream.flush()
+        del kept
+        return {each.pipeline.source for each in device.planned}
+
+    trial = trials.TRIALS[family]
+    with planning_for(PLATFORMS["vulkan-amd"]) as device:
+        device.caps = stream.planner.caps = device.caps.changed(matrices=MatrixUnits(16, 16, 16, 32))
+        tuned, fallback = examining.only(family), examining.only(trial.gives_way_to)
+        cases = trial.cases(tuned)
+        works = [case.start for case in cases] + ([trial.workload(60)[0]] if trial.workload else [])
+        stream.flush()
+        for work in works:
+            assert kernels(tuned, work) - kernels(fallback, work)
+        alone = examining._each_alone(family, trial.candidates(tuned))
+        assert len({frozenset(kernels(caps, cases[0].start)) for caps in alone}) == len(alone)
 
 
 def test_a_case_notices_a_wrong_gradient():

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from wgtensor.checking.cases import Case
 from wgtensor.checking.isolation import chosen_by, setting
-from wgtensor.checking.trials import TRIALS, noise, product_work
-from wgtensor.checking.verdicts import FAMILY, UNCOMPILED, WRONG, Choice, Rates
-from wgtensor.dtypes import float32
+from wgtensor.checking.trials import TRIALS, noise
+from wgtensor.checking.verdicts import FAMILY, UNCOMPILED, WRONG, Choice, Pace, Verdict
 from wgtensor.errors import CompileError, DeviceError
 from wgtensor.kernels.tuning import seconds_of
 from wgtensor.runtime.capabilities import Capabilities, Family
@@ -18,8 +19,8 @@ from wgtensor.stream import stream
 # A smaller difference may be noise, or may not hold for other shapes, so the profile's choice stays.
 _CLEARLY_SLOWER = 1.15
 _COPIED_ELEMENTS = 1 << 23
-# Gathers and serial kernels fall this far short of the work that is timed.
-_FLOPS_MARGIN, _BYTES_MARGIN = 2, 8
+# Serial kernels and gathers may be this many times slower than the work that is timed.
+_BELOW_TILES, _BELOW_PORTABLE, _BELOW_COPIES = 32, 2, 8
 
 
 def name_of(candidate: Hashable) -> str:
@@ -32,18 +33,24 @@ def only(family: Family | None, ruled_out: Sequence[Hashable] = ()) -> Capabilit
     return stream.device.caps.changed(disabled=others, measured=dict.fromkeys(ruled_out, 0.0))
 
 
-def faults_of(runs: Sequence[tuple[Capabilities, Case]]) -> list[str | None]:
-    """What is wrong with each case, on the kernels that its capabilities allow."""
+@contextmanager
+def _surviving_compile_errors() -> Iterator[None]:
+    """A kernel that does not compile ends the block, and loses only the block's own tensors."""
     try:
-        # Otherwise a kernel that never ran could pass with the answer that another left in the buffer.
-        with stream.set_aside(), setting(stream.planner, poison=True):
-            started = [chosen_by(caps, case.start) for caps, case in runs]
-            return [None if case.is_right(each) else WRONG for (_, case), each in zip(runs, started, strict=True)]
+        with stream.set_aside():
+            yield
     except DeviceError as error:
         if not isinstance(error.__context__, CompileError):
             raise
-        # Only the check's own tensors were lost.
         stream.device.failure = None
+
+
+def faults_of(runs: Sequence[tuple[Capabilities, Case]]) -> list[str | None]:
+    """What is wrong with each case, on the kernels that its capabilities allow."""
+    # Without the poison, a kernel that never ran could pass with the answer that another left in the buffer.
+    with _surviving_compile_errors(), setting(stream.planner, poison=True):
+        started = [chosen_by(caps, case.start) for caps, case in runs]
+        return [None if case.is_right(each) else WRONG for (_, case), each in zip(runs, started, strict=True)]
     return [UNCOMPILED] if len(runs) == 1 else [fault for run in runs for fault in faults_of([run])]
 
 
@@ -52,7 +59,7 @@ def _each_alone(family: Family, candidates: Sequence[Hashable]) -> list[Capabili
     return [only(family, [other for other in every if other != candidate]) for candidate in candidates]
 
 
-def find_faults(family: Family, ruled_out: Sequence[Hashable] = ()) -> dict[str, str]:
+def find_faults(family: Family, ruled_out: Sequence[Hashable]) -> dict[str, str]:
     """As `Verdict.faults`. It raises DeviceError if the portable kernel fails too, since nothing can replace that."""
     trial, portable = TRIALS[family], only(None)
     # A software adapter takes seconds to compile each case.
@@ -76,24 +83,45 @@ def find_faults(family: Family, ruled_out: Sequence[Hashable] = ()) -> dict[str,
     return faults | ({FAMILY: WRONG if WRONG in whole else UNCOMPILED} if whole else {})
 
 
-def time_family(family: Family, ruled_out: Sequence[Hashable]) -> tuple[Choice, Mapping[str, float]]:
-    """What the timings favour, and the FLOP/s of the launcher's pick, of its fallback and of each candidate."""
+def time_family(family: Family, ruled_out: Sequence[Hashable], works: bool) -> tuple[Verdict, Mapping[str, float]]:
+    """What the timings favour, and the FLOP/s behind that. Of a family that does not work, it times the fallback."""
     trial, picked = TRIALS[family], only(family, ruled_out)
     if trial.workload is None:
-        return Choice(), {}
+        return Verdict(), {}
+    paths = {"without": only(trial.gives_way_to)}
+    candidates = trial.candidates(picked) if works and not trial.follows else []
+    if works:
+        paths |= {"as picked": picked} | dict(
+            zip(map(name_of, candidates), _each_alone(family, candidates), strict=True)
+        )
     work, flops = trial.workload(picked.cores)
     stream.synchronize()
-    candidates = [] if trial.follows else trial.candidates(picked)
-    paths = [picked, only(trial.gives_way_to), *_each_alone(family, candidates)]
-    usual, rival, *each = (flops / took for took in seconds_of([partial(chosen_by, caps, work) for caps in paths]))
-    rates, best = dict(zip(map(name_of, candidates), each, strict=True)), max([usual, *each])
-    choice = Choice(rival < _CLEARLY_SLOWER * best, rates if best > _CLEARLY_SLOWER * usual else {})
-    return choice, {"as picked": usual, "without": rival, **rates}
+    seconds = seconds_of([partial(chosen_by, caps, work) for caps in paths.values()])
+    rates = {name: flops / took for name, took in zip(paths, seconds, strict=True)}
+    rival, *tuned = rates.values()
+    best = max(tuned, default=rival)
+    is_better_known = works and best > _CLEARLY_SLOWER * rates["as picked"]
+    known = {name: rates[name] for name in map(name_of, candidates) if is_better_known}
+    pace = None
+    if trial.sets_pace:
+        slowest = rival / _BELOW_TILES if trial.gives_way_to else max(best / _BELOW_TILES, rival / _BELOW_PORTABLE)
+        pace = Pace(slowest, _copied_bytes_per_second() / _BELOW_COPIES)
+    return Verdict({}, Choice(rival < _CLEARLY_SLOWER * best, known), pace), rates
 
 
-def time_slowest_kernels() -> Rates:
-    work, flops = product_work(float32, max(stream.caps.cores // 4, 1))
+def _copied_bytes_per_second() -> float:
     x = noise((_COPIED_ELEMENTS,))
     stream.synchronize()
-    multiplying, copying = seconds_of([partial(chosen_by, only(None), work), lambda: x + 1])
-    return Rates(flops / multiplying / _FLOPS_MARGIN, 2 * x.nbytes / copying / _BYTES_MARGIN)
+    return 2 * x.nbytes / seconds_of([lambda: x + 1])[0]
+
+
+def examine(family: Family, ruled_out: Sequence[Hashable], is_timed: bool) -> tuple[Verdict, Mapping[str, float]]:
+    """A fresh verdict, and the FLOP/s behind it."""
+    faults = find_faults(family, ruled_out)
+    failed = [each for each in TRIALS[family].candidates(only(family)) if name_of(each) in faults]
+    if is_timed:
+        # The program may have left no room for the large operands, and the fallback may be unchecked.
+        with suppress(MemoryError), _surviving_compile_errors():
+            timed, rates = time_family(family, [*ruled_out, *failed], FAMILY not in faults)
+            return replace(timed, faults=faults), rates
+    return Verdict(faults), {}

@@ -25,7 +25,7 @@ from wgtensor.checking import examining
 from wgtensor.checking.examining import name_of
 from wgtensor.checking.isolation import aside
 from wgtensor.checking.trials import TRIALS
-from wgtensor.checking.verdicts import FAMILY, UNCOMPILED, VERSION, WRONG, Choice, Entry, Rates, Verdict
+from wgtensor.checking.verdicts import FAMILY, UNCOMPILED, VERSION, WRONG, Choice, Entry, Verdict
 from wgtensor.kernels.tuning import cache_folder
 from wgtensor.runtime.capabilities import Capabilities, Family
 from wgtensor.runtime.device import Device
@@ -52,7 +52,6 @@ class Judge:
         self.choices: dict[Family, Choice] = {}
         self._measured: dict[Hashable, float] = {}
         self._seconds = 0.0
-        self._has_rates = device.caps.is_cpu
         self.caps = device.caps.changed(judge=self, measured=self._measured)
 
     def __call__(self, family: Family) -> bool:
@@ -70,6 +69,7 @@ class Judge:
             return Choice(is_used=False)
         if family not in self.verdicts:
             self.verdicts[family] = self._verdict(family)
+        self._set_pace()
         faults, choice = self.verdicts[family].faults, self.imposed.get(family, self.verdicts[family].choice)
         if WRONG in faults.values():
             what = "are not used" if FAMILY in faults else "are not all used"
@@ -97,47 +97,33 @@ class Judge:
         if verdict is None:
             is_timed = not self.caps.is_cpu and self._seconds < _TIMING_SECONDS and entry.can_be_written()
             self._say(f"checking{' and timing' * is_timed} {TRIALS[family].title}")
-            verdict = aside(lambda: self.examine(family, is_timed))[0]
+            verdict = self.examine(family, is_timed)[0]
             entry.write(verdict)
             verdict = entry.read() or Verdict(verdict.faults)
-        self._measure_rates()
         self._seconds += time.perf_counter() - started
         return verdict
 
     def examine(self, family: Family, is_timed: bool) -> tuple[Verdict, Mapping[str, float]]:
-        """A fresh verdict, and the FLOP/s behind it. Call it through `aside`."""
+        """A fresh verdict, and the FLOP/s behind it."""
         trial = TRIALS[family]
-        candidates = trial.candidates(examining.only(family))
-        ruled_out = [each for each in candidates if trial.follows and self._measured.get(each) == 0]
-        faults = examining.find_faults(family, ruled_out)
-        if is_timed and FAMILY not in faults:
-            ruled_out += [each for each in candidates if name_of(each) in faults]
-            # The program may have left no room for the large operands.
-            with suppress(MemoryError):
-                choice, rates = examining.time_family(family, ruled_out)
-                return Verdict(faults, choice), rates
-        return Verdict(faults), {}
+        candidates = trial.candidates(examining.only(family)) if trial.follows else []
+        ruled_out = [each for each in candidates if self._measured.get(each) == 0]
+        return aside(lambda: examining.examine(family, ruled_out, is_timed))
 
-    def _measure_rates(self) -> None:
-        """They decide where work is cut for the watchdog, which changes no result."""
-        if self._has_rates:
-            return
-        self._has_rates, entry = True, Entry(self._folder / "rates", Rates.parse)
-        rates = entry.read()
-        if rates is None:
-            with suppress(MemoryError):
-                entry.write(rates := aside(examining.time_slowest_kernels))
-        if rates is not None:
+    def _set_pace(self) -> None:
+        """It decides where work is cut for the watchdog, which changes no result."""
+        if paces := [verdict.pace for verdict in self.verdicts.values() if verdict.pace]:
+            slowest = min(paces, key=lambda pace: pace.flops_per_second)
             for caps in (self.caps, self._device.caps):
-                caps.set_rates(rates.flops_per_second, rates.bytes_per_second)
+                caps.set_rates(slowest.flops_per_second, slowest.bytes_per_second)
 
     def _say(self, doing: str) -> None:
         if sys.stderr is not None:
             with suppress(OSError, ValueError):
                 sys.stderr.write(f"wgtensor: {doing} on {self._device.adapter.name} (once for each driver)\n")
 
-    def entry(self, family: Family) -> Entry[Verdict]:
-        return Entry(self._folder / family, Verdict.parse)
+    def entry(self, family: Family) -> Entry:
+        return Entry(self._folder / family)
 
     @cached_property
     def _folder(self) -> Path:

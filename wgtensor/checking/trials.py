@@ -44,6 +44,8 @@ class Trial:
     gives_way_to: Family | None = None
     #: The family whose candidates it shares, and whose verdict on them it follows.
     follows: Family | None = None
+    #: Whether its timings also say where to cut work for the watchdog.
+    sets_pace: bool = False
 
 
 def noise(shape: Shape, dtype: DType = float32) -> Tensor:
@@ -87,7 +89,7 @@ def product_cases(dtype: DType) -> list[Case]:
 
 
 def convolution_cases(dtype: DType) -> list[Case]:
-    shapes, convolve = ((3, 24, 11, 12), (40, 24, 3, 3)), partial(conv2d, padding=1)
+    shapes, convolve = ((4, 24, 13, 12), (40, 24, 3, 3)), partial(conv2d, padding=1)
     return [
         Case(f"conv2d{name}, {dtype}", convolve, _convolution_reference, shapes, dtype, with_gradients)
         for name, with_gradients in (("", False), (" and its gradients", True))
@@ -154,6 +156,7 @@ TRIALS: dict[Family, Trial] = {
         lambda caps: product_cases(float32),
         partial(product_work, float32),
         partial(_tilings, False, False),
+        sets_pace=True,
     ),
     "product_fragments": Trial(
         "matrix products on tensor cores",
@@ -162,6 +165,7 @@ TRIALS: dict[Family, Trial] = {
         partial(product_work, float16),
         partial(_tilings, True, False),
         gives_way_to="product_tiles",
+        sets_pace=True,
     ),
     "product_vector": Trial("products with vectors", lambda caps: not caps.is_cpu, _vector_cases, _vector_work),
     "convolution_tiles": Trial(

@@ -6,21 +6,20 @@ import json
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 VERSION = 1
 #: In place of a candidate's name: all of the family.
 FAMILY = "family"
 WRONG, UNCOMPILED = "gave wrong answers", "did not compile"
-_FILE = "result.json"
+_FILE = "verdict.json"
 
 
-def checked_rates(rates: Any) -> dict[str, float]:
+def _checked_rates(rates: Any) -> dict[str, float]:
     if not isinstance(rates, dict) or not all(type(each) is float and 0 <= each < math.inf for each in rates.values()):
         raise ValueError(f"{rates!r} are not rates")
     return rates
@@ -38,7 +37,15 @@ class Choice:
     def parse(cls, stored: Any) -> Choice:
         if not isinstance(stored["is_used"], bool):
             raise ValueError(f"{stored!r} is not a choice")
-        return cls(stored["is_used"], checked_rates(stored["rates"]))
+        return cls(stored["is_used"], _checked_rates(stored["rates"]))
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What even the slow kernels should reach."""
+
+    flops_per_second: float
+    bytes_per_second: float
 
 
 @dataclass(frozen=True)
@@ -47,42 +54,30 @@ class Verdict:
     faults: Mapping[str, str] = field(default_factory=dict)
     #: What the timings favour.
     choice: Choice = field(default_factory=Choice)
+    pace: Pace | None = None
 
     @classmethod
     def parse(cls, stored: Any) -> Verdict:
-        if any(fault not in (WRONG, UNCOMPILED) for fault in stored["faults"].values()):
+        faults, pace = stored["faults"], stored["pace"]
+        if not set(faults.values()) <= {WRONG, UNCOMPILED} or not (pace is None or all(_checked_rates(pace).values())):
             raise ValueError(f"{stored!r} is not a verdict")
-        return cls(stored["faults"], Choice.parse(stored["choice"]))
+        return cls(faults, Choice.parse(stored["choice"]), None if pace is None else Pace(**pace))
 
 
-@dataclass(frozen=True)
-class Rates:
-    """What the slowest kernels reach."""
-
-    flops_per_second: float
-    bytes_per_second: float
-
-    @classmethod
-    def parse(cls, stored: Any) -> Rates:
-        if not all(checked_rates(stored).values()):
-            raise ValueError(f"{stored!r} are not rates")
-        return cls(**stored)
-
-
-class Entry(Generic[T]):
-    """One result in the cache. It has a folder to itself, since renaming a folder never replaces a full one.
+class Entry:
+    """One verdict in the cache. It has a folder to itself, since renaming a folder never replaces a full one.
 
     So of several processes that check at once, the first to finish decides for all.
     """
 
-    def __init__(self, folder: Path, parse: Callable[[Any], T]) -> None:
-        self._folder, self._parse = folder, parse
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
-    def read(self) -> T | None:
+    def read(self) -> Verdict | None:
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             stored = json.loads((self._folder / _FILE).read_bytes())
             if stored["version"] == VERSION:
-                return self._parse(stored["result"])
+                return Verdict.parse(stored["verdict"])
         return None
 
     def can_be_written(self) -> bool:
@@ -92,8 +87,8 @@ class Entry(Generic[T]):
         except OSError:
             return False
 
-    def write(self, result: Any, replaces: bool = False) -> None:
-        stored = {"format": "wgtensor-check", "version": VERSION, "result": asdict(result)}
+    def write(self, verdict: Verdict, replaces: bool = False) -> None:
+        stored = {"format": "wgtensor-check", "version": VERSION, "verdict": asdict(verdict)}
         with suppress(OSError), self._draft() as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir()

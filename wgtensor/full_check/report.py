@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from wgtensor.checking.examining import faults_of
 from wgtensor.checking.first_use import Judge
 from wgtensor.checking.isolation import aside
 from wgtensor.checking.trials import TRIALS, noise, product_work
-from wgtensor.checking.verdicts import FAMILY, Verdict
+from wgtensor.checking.verdicts import FAMILY
 from wgtensor.errors import DeviceError
 from wgtensor.full_check import known_answers
 from wgtensor.kernels.tuning import seconds_of
@@ -49,16 +50,16 @@ def tuned_kernels() -> Iterator[Finding]:
 
 def _tuned_family(judge: Judge, family: Family) -> Finding:
     entry = judge.entry(family)
-    verdict, rates = aside(partial(judge.examine, family, not judge.caps.is_cpu))
+    verdict, rates = judge.examine(family, not judge.caps.is_cpu)
     # Timings that are already in use stay, so that runs go on repeating.
     kept = entry.read() or verdict
-    judge.verdicts[family] = Verdict({**kept.faults, **verdict.faults}, kept.choice)
+    judge.verdicts[family] = replace(kept, faults={**kept.faults, **verdict.faults})
     entry.write(judge.verdicts[family], replaces=bool(verdict.faults))
     faults = judge.verdicts[family].faults
     notes = [fault if name == FAMILY else f"{name} {fault}" for name, fault in faults.items()] or ["ok"]
     notes.append("in use" if judge(family) else "not used" if faults else "slower, so not used")
-    speeds = ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in rates.items())
-    return Finding(TRIALS[family].title, "; ".join(notes) + (f"\nGFLOP/s: {speeds}" if rates else ""), bool(faults))
+    speeds = [f"{rate / 1e9:9,.0f} GFLOP/s {name}" for name, rate in rates.items()]
+    return Finding(TRIALS[family].title, "\n".join(["; ".join(notes), *speeds]), bool(faults))
 
 
 def all_kernels() -> Iterator[Finding]:

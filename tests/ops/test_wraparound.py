@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
+from tests.support import gpu_kernels
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -72,6 +73,16 @@ def test_narrowed_integers_warn_when_they_wrap_and_chosen_ones_do_not(function):
     for narrowed in (wg.tensor(wide), wg.tensor(wide.tolist()), wg.tensor(wide, wg.int32) | wg.tensor(wide)):
         with pytest.warns(RuntimeWarning, match="32 bits"):
             assert function(narrowed).tolist() == wrapped
+
+
+def test_scatter_add_warns():
+    with pytest.warns(RuntimeWarning, match="32 bits"):
+        assert wg.scatter_add([0, 1], [1, 1], [2**30, 2**30]).tolist() == [0, 1 - 2**31]
+
+
+def test_the_check_takes_one_binding_however_large_the_result():
+    with gpu_kernels(binding_bytes=4096, max_bindings=8), pytest.warns(RuntimeWarning, match="32 bits"):
+        assert (wg.tensor(np.arange(20_000)) * 107_380).numpy()[-2] == 19_998 * 107_380
 
 
 def test_results_at_the_limits_do_not_warn():

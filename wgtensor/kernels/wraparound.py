@@ -51,7 +51,7 @@ def check_running_sums(total: Tensor, x: Tensor) -> None:
 
 def _warn_where(wrapped: Tensor) -> None:
     stream.launch(
-        kernel("math/wraparound.wgsl", _LABEL, fuses="wrapped"),
+        kernel("math/wraparound.wgsl", _LABEL, fuses="wrapped", span=256, streams=("wrapped",)),
         ceil_div(wrapped.size, 256),
         reads={"wrapped": wrapped},
         params={"count": wrapped.size},

@@ -12,6 +12,7 @@ from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import (
     ArrayLike,
     allocate,
+    as_asked,
     as_float,
     as_tensor,
     compute,
@@ -148,5 +149,6 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
         if (lowest := bins.min().item()) < 0:
             raise ValueError(f"{op}: integers must not be negative, but one is {lowest}")
         size = max(size, bins.max().item() + 1)
-    totals = filled((size,), 0, int32 if weights is None else dtypes.float32)
+    # Counts cannot wrap around, so they need no check.
+    totals = as_asked(filled((size,), 0, int32 if weights is None else dtypes.float32), int32)
     return accumulate(op, totals, checked(bins, size, op, "a result"), terms, 0)

@@ -14,6 +14,7 @@ from wgtensor.graph.nodes import Node, Variable, needs_grad
 from wgtensor.graph.sums import PartialGradient
 from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, dense, filled, with_layout
 from wgtensor.kernels.picking import add_to_rows, last_occurrences, picked_shape, read_rows, write_rows
+from wgtensor.kernels.wraparound import check_totals, may_wrap
 from wgtensor.layout import Shape, ceil_div
 from wgtensor.ops.arrays.manipulation import moveaxis
 from wgtensor.ops.batching import Level, on_all_examples
@@ -253,7 +254,11 @@ class _Accumulate(Op):
         terms = with_layout(values, layout.broadcast(values._layout, shape, self.name))
         if dtypes.kind_of(terms.dtype) != dtypes.kind_of(table.dtype):
             terms = converted(terms, dtypes.float32 if dtypes.is_float(table.dtype) else table.dtype)
-        return add_to_rows(converted(table), rows, terms, axes, position), (rows,)
+        out = add_to_rows(converted(table), rows, terms, axes, position)
+        if may_wrap(table):
+            wide_table, wide_terms = (converted(each, dtypes.float32) for each in (table, terms))
+            check_totals(out, add_to_rows(wide_table, rows, wide_terms, axes, position))
+        return out, (rows,)
 
     def backward(self, gradient: Tensor, /, rows: Tensor) -> Sequence[Any]:
         if not dtypes.has_gradients(self._values_dtype):

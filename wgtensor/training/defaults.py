@@ -30,6 +30,8 @@ TINY_DEFAULTS: dict[str, Any] = {
 }
 
 _LONGEST_ROW, _ROW_MULTIPLE = 2048, 64
+#: Short examples leave little of such a row empty.
+_ROOMY_ROW = 256
 #: In tokens: what the device takes at once, and what a step takes on each rank where there is data enough.
 _BATCH, _STEP = 1024, 8192
 # Packing puts many examples in a row, so with large steps a small file would be over before anything was learnt.
@@ -40,9 +42,10 @@ _FULL_RATE_FRACTION = 0.1
 
 
 def row_length(data: Dataset, context: int) -> int:
-    """A length that holds the longest example, if that is within reason."""
+    """A length that holds the longest example, if that is within reason, and several where there are many."""
     longest = max(split.longest or 1 for split in (data.train, data.val) if split is not None)
-    return min(round_up(longest, _ROW_MULTIPLE), _LONGEST_ROW, context)
+    roomy = min(_ROOMY_ROW, data.train.tokens // (2 * _FEWEST_STEPS_IN_AN_EPOCH * distributed.size()))
+    return min(round_up(max(longest, roomy), _ROW_MULTIPLE), _LONGEST_ROW, context)
 
 
 def for_examples(settings: Settings, kept: Collection[str], data: Dataset, config: Any, is_lora: bool) -> Settings:

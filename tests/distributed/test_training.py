@@ -7,6 +7,7 @@ import pytest
 
 from tests.cli.support import SMALL_RUN
 from tests.distributed.support import mpiexec, needs_mpi, script
+from tests.training.chats import write_chat_model, write_chats
 from tests.training.support import TEXT, losses, read_metrics
 from wgtensor.cli import main
 from wgtensor.stream import stream
@@ -42,6 +43,10 @@ def train(folder, flags, at_step_4="pass", succeeds=True):
     return mpiexec([*script(WATCHED), at_step_4, *f"{flags} --out run".split()], cwd=folder, succeeds=succeeds)
 
 
+def figures(run):
+    return [row[name] for row in read_metrics(run) for name in ("train_loss", "grad_norm", "val_loss") if name in row]
+
+
 def assert_ranks_agree(folder, exchanges, status=0):
     first, second = (dict(np.load(folder / f"rank{rank}.npz")) for rank in range(2))
     assert first["weights"].tobytes() == second["weights"].tobytes()
@@ -59,18 +64,22 @@ def test_two_ranks_train_as_one_process_with_the_doubled_batch(whole, monkeypatc
     folder, out = whole
     monkeypatch.chdir(folder)
     assert main(f"{SHARED_RUN} -b 2 --out alone".split()) == 0
-    found, expected = (
-        [
-            row[name]
-            for row in read_metrics(folder / run)
-            for name in ("train_loss", "grad_norm", "val_loss")
-            if name in row
-        ]
-        for run in ("run", "alone")
-    )
+    found, expected = figures(folder / "run"), figures(folder / "alone")
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
     assert len(found) == 14 and out.count("train loss") == 6
     assert_ranks_agree(folder, exchanges=6)
+
+
+@pytest.mark.slow
+def test_the_loss_on_chats_is_one_mean_over_all_ranks(tmp_path, monkeypatch):
+    """The ranks get unequal numbers of trained tokens, and at the end of an epoch one gets none."""
+    write_chat_model(tmp_path / "chat"), write_chats(tmp_path / "chats.jsonl")
+    run = "train --model chat --data chats.jsonl --val-data chats.jsonl -t 64 --epochs 2 -l 0.01 --lora 2"
+    train(tmp_path, f"{run} -b 1 --accumulate 2")
+    monkeypatch.chdir(tmp_path)
+    assert main(f"{run} -b 4 --out alone".split()) == 0
+    np.testing.assert_allclose(figures(tmp_path / "run"), figures(tmp_path / "alone"), rtol=0, atol=1e-5)
+    assert_ranks_agree(tmp_path, exchanges=4)
 
 
 def test_a_killed_rank_fails_the_job_and_the_run_resumes_exactly(whole, tmp_path):

@@ -16,6 +16,7 @@ from tests.support import counting
 from tests.training.support import write_tokens
 from wgtensor import models, training
 from wgtensor.stream import stream
+from wgtensor.training import memory
 from wgtensor.training.memory import MemoryPlanner
 
 GIB = 1 << 30
@@ -66,8 +67,9 @@ def test_advice_takes_only_what_helps():
     smallest = dataclasses.replace(settings, batch_size=1, recompute=True)
     assert planner.peak(dataclasses.replace(smallest, precision="mixed")) > planner.peak(smallest)
     assert planner.advise(settings, planner.peak(settings) - 1) == {"batch_size": 2, "accumulate": 2}
+    assert "precision" not in planner.advise(settings, planner.peak(smallest))
     changes = planner.advise(settings, limit := planner.peak(smallest) - 1)
-    assert changes["weights"] == "bfloat16" and "precision" not in changes
+    assert changes["weights"] == "bfloat16"
     assert planner.peak(dataclasses.replace(settings, **changes)) <= limit
     assert planner.advise(settings, GIB // 8) is None
 
@@ -82,6 +84,16 @@ def test_a_run_that_will_not_fit_is_told_flags_that_do(cli, pretrained, tmp_path
         advice = re.search(r"-b 16 -t 16 does not fit in memory: a step needs .* with: (.*)", error)[1]
         assert advice == "-b 4 --accumulate 4"
         cli(f"{FINE_TUNE} -x 2 {advice}")
+
+
+def test_a_device_that_fills_up_gets_advice_that_fits_what_the_run_had(cli, pretrained, tmp_path, monkeypatch):  # noqa: F811
+    write_tokens(tmp_path / "tokens.bin", np.zeros(2000))
+    peak = MemoryPlanner(pretrained.config, False).peak(training.Settings(batch_size=16, seq_len=16))
+    monkeypatch.setattr(memory, "free_bytes", lambda: GIB)
+    with room_for(int(0.7 * peak)):
+        wg.reset_peak_memory_stats()
+        error = cli(f"{FINE_TUNE} -b 16", status=1).err
+        cli(f"{FINE_TUNE} -x 2", *re.search(r"cannot allocate.* with: (.*)", error)[1].split())
 
 
 @pytest.mark.parametrize(

@@ -32,10 +32,13 @@ class Step:
 
 
 class Feed(Protocol):
+    #: How many steps `validation` gives.
+    val_count: int
+
     def steps(self, taken: int) -> Iterator[Step]:
         """Epoch after epoch, from the step that follows `taken`."""
 
-    def validation(self) -> list[Step]:
+    def validation(self) -> Iterator[Step]:
         """Here the weights are counts, of whatever each loss is a mean over."""
 
 
@@ -54,6 +57,9 @@ class DatasetFeed:
     def __init__(self, data: Dataset, settings: Settings) -> None:
         self._data, self._settings = data, settings
         self._rank, self._ranks = distributed.rank(), distributed.size()
+        rows = settings.batch_size * self._ranks
+        self._val_batches = () if data.val is None else data.val.ordered(rows, settings.seq_len)
+        self.val_count = min(len(self._val_batches), settings.val_batches)
 
     def steps(self, taken: int) -> Iterator[Step]:
         settings, each = self._settings, self._settings.accumulate
@@ -68,14 +74,10 @@ class DatasetFeed:
             mine = [part if part.weight else Part(used[0].batch, 0.0) for part in parts[self._rank * each :][:each]]
             yield Step(used if self._ranks == 1 else mine, used, batch.inputs.size)
 
-    def validation(self) -> list[Step]:
-        settings, steps = self._settings, []
-        if self._data.val is not None:
-            batches = self._data.val.ordered(settings.batch_size * self._ranks, settings.seq_len)
-            for batch in itertools.islice(batches, settings.val_batches):
-                parts = _shares(batch, self._ranks)
-                steps.append(Step(_used(parts[self._rank :][:1]), _used(parts), batch.inputs.size))
-        return steps
+    def validation(self) -> Iterator[Step]:
+        for batch in itertools.islice(self._val_batches, self.val_count):
+            parts = _shares(batch, self._ranks)
+            yield Step(_used([parts[self._rank]]), _used(parts), batch.inputs.size)
 
 
 class OwnFeed:
@@ -83,14 +85,17 @@ class OwnFeed:
 
     def __init__(self, batches: Iterable[Any], val_batches: Iterable[Any] | None, settings: Settings) -> None:
         self._batches, self._accumulate = batches, settings.accumulate
-        kept = () if val_batches is None else itertools.islice(val_batches, settings.val_batches)
-        self._validation = [Step(parts, parts, None) for parts in (counted([batch]) for batch in kept)]
+        self._val_batches: Any = () if val_batches is None else val_batches
+        if (count := own_steps_per_epoch(self._val_batches, 1)) is None:
+            # An iterator could be read only once.
+            self._val_batches = list(itertools.islice(self._val_batches, settings.val_batches))
+        self.val_count = min(count or len(self._val_batches), settings.val_batches)
 
     def steps(self, taken: int) -> Iterator[Step]:
         if steps_per_epoch := own_steps_per_epoch(self._batches, self._accumulate):
             taken %= steps_per_epoch
         for group in itertools.islice(self._groups(), taken, None):
-            parts = counted(group)
+            parts = _counted(group)
             if not parts:
                 raise ValueError("train: a step's batches are empty, or have no target that is trained")
             total = distributed.average(sum(part.weight for part in parts))
@@ -107,8 +112,10 @@ class OwnFeed:
                 has_more = True
                 yield group
 
-    def validation(self) -> list[Step]:
-        return self._validation
+    def validation(self) -> Iterator[Step]:
+        for batch in itertools.islice(self._val_batches, self.val_count):
+            parts = _counted([batch])
+            yield Step(parts, parts, None)
 
 
 def own_steps_per_epoch(batches: object, accumulate: int) -> int | None:
@@ -120,7 +127,7 @@ def own_steps_per_epoch(batches: object, accumulate: int) -> int | None:
         return None
 
 
-def counted(batches: Iterable[Any]) -> list[Part]:
+def _counted(batches: Iterable[Any]) -> list[Part]:
     """Each batch that holds anything, with its count as its weight."""
     return _used(Part(batch, count_in(batch)) for batch in batches)
 

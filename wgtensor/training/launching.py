@@ -44,6 +44,7 @@ def launch(request: Request, reporter: Reporter) -> tuple[Result, int]:
             plan = _plan(request, planning, folder)
         plan = distributed.broadcast(plan)
         assert plan is not None
+        others = wg.memory_stats()["allocated_bytes"] or 0
         try:
             return _run(request, plan, planning.tokenizer if planning else None, folder, reporter)
         except MemoryError as error:
@@ -51,7 +52,7 @@ def launch(request: Request, reporter: Reporter) -> tuple[Result, int]:
                 raise
             cause = str(error)
         # Something else holds part of the device, so advice must fit in what this run was able to get.
-        limit = min(wg.memory_stats()["peak_allocated_bytes"] or 0, plan.peak_bytes - 1)
+        limit = min((wg.memory_stats()["peak_allocated_bytes"] or 0) - others, plan.peak_bytes - 1)
         raise planning.memory.refusal(plan.settings, cause, limit, is_resumed=request.resume)
 
 

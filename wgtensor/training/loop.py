@@ -70,7 +70,7 @@ class Loop:
         #: Its step is the last whose loss has been read.
         self._progress = progress
         self._last_step = self._settings.steps or 0
-        self._validation = feed.validation() if self._settings.val_every else []
+        self._validates = bool(feed.val_count and self._settings.val_every)
         self.stop = StopRequest(reporter.stopping)
         self._is_stopping = self._was_told_to_stop = False
         self._skips = 0
@@ -82,7 +82,7 @@ class Loop:
     def run(self) -> Result:
         progress = self._progress
         with self.stop.listening():
-            if not progress.step:
+            if self._validates and not progress.step:
                 self._validate()
             self._reporter.start(progress.step, self._last_step)
             try:
@@ -111,7 +111,7 @@ class Loop:
             queued = self._trainer.queue(step)
             if behind is not None:
                 self._output.add(self._finish(behind))
-            validates = bool(self._validation) and self._is_due(number, settings.val_every)
+            validates = self._validates and self._is_due(number, settings.val_every)
             samples = self._is_due(number, settings.sample_every) and settings.sample_tokens > 0
             saves = self._is_time_to_save(number)
             # Validating, sampling and saving need the weights of exactly this step.
@@ -212,10 +212,10 @@ class Loop:
         )
 
     def _validate(self) -> float | None:
-        """The mean over all that the batches count. None if validation is off, or was cut short."""
+        """The mean over all that the batches count. None if they count nothing, or the run is stopping."""
         total = count = 0.0
-        with self._reporter.progress("validating", len(self._validation), "batch") as advance:
-            for step in self._validation:
+        with self._reporter.progress("validating", self._feed.val_count, "batch") as advance:
+            for step in self._feed.validation():
                 if self._should_stop():
                     return None
                 total += distributed.average(sum(self._trainer.evaluate(each) * n for each, n in step.parts))

@@ -78,7 +78,7 @@ class MemoryPlanner:
         elif is_resumed:
             advice = "Resume it on a larger device, or start anew in another --out"
         else:
-            advice = "No change of batch, precision or storage is enough; choose a smaller model"
+            advice = f"No change of batch, precision or storage brings it within {format_bytes(limit)}"
         batch = f"-b {settings.batch_size} -t {settings.seq_len}"
         return MemoryError(f"a run with {batch} does not fit in memory: {cause}. {advice}")
 

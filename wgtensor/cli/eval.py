@@ -71,7 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
         split = data.val or data.train
         scored = "the validation split" if data.val else "all of it"
         reporter.settings({"model": f"{name}, in {arguments.weights}", **data.describe(length), "scored": scored})
-        model, counts = models.from_pretrained(name, arguments.weights), []
+        model = models.from_pretrained(name, arguments.weights)
+        counts: list[int] = []
         loss = evaluate(model, _batches(split, arguments, length, counts), precision=arguments.precision)
     # Beyond that, the exponential overflows.
     terminal.show(f"loss {loss:f}\nperplexity {math.exp(min(loss, 700)):.7g}\ntokens {sum(counts)}")

@@ -146,13 +146,13 @@ def _split_batch(settings: Settings, size: int) -> Changes:
 
 def _remedies(settings: Settings) -> Iterator[Changes]:
     """The first two leave the losses as they were."""
-    mixed = [{"precision": "mixed"}] if stream.caps.f16 else []
-    yield from (_split_batch(settings, 1), {"recompute": True}, *mixed)
+    mixed: list[Changes] = [{"precision": "mixed"}] if stream.caps.f16 else []
+    yield from [_split_batch(settings, 1), {"recompute": True}, *mixed]
     if not settings.from_scratch:
-        yield from ({"lora": settings.lora or _ADVISED_RANK}, *mixed)
+        yield from [{"lora": settings.lora or _ADVISED_RANK}, *mixed]
         present = "bfloat16" if settings.weights == "float16" else settings.weights
         for kind in _SMALLER_WEIGHTS[_SMALLER_WEIGHTS.index(present) + 1 :]:
-            yield from ({"weights": kind}, *mixed)
+            yield from [{"weights": kind}, *mixed]
     length = settings.seq_len
     while (length := length // 2) >= _SHORTEST_ROW:
         yield {"seq_len": length}

@@ -192,7 +192,8 @@ def _check_like(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
 
 def _check_released(groups: Mapping[str, Any], trainer: Trainer, step: int, scaler: Mapping[str, Any]) -> None:
     """With no checksum, this checks all that follows from the run's settings."""
-    states, wanted = groups["optimizer"], {}
+    states = groups["optimizer"]
+    wanted: dict[str, Any] = {}
     for name, parameter in trainer.trained.items():
         wanted |= {f"optimizer/{name}/{key}": parameter for key in ("exp_avg", "exp_avg_sq")}
         wanted[f"optimizer/{name}/step"] = np.zeros((), np.int32)

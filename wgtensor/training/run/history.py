@@ -31,7 +31,7 @@ class History:
             if path is not None and (count := _rewind(path, step, step_of)):
                 self.damage[path] = count
         # TensorBoard hides the events that an earlier writer left from this step on.
-        self._board = board and board_writer()(str(board), purge_step=step and step + 1, flush_secs=5)
+        self._board: Any = board and board_writer()(str(board), purge_step=step and step + 1, flush_secs=5)
 
     def add(self, report: StepReport) -> None:
         row = {name: value for name, value in dataclasses.asdict(report).items() if value is not None}

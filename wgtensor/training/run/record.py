@@ -83,7 +83,7 @@ def _checked(fields: dict[str, Any], version: int) -> RunRecord:
             raise ValueError(f"config: {error}") from None
         if settings.seq_len > context:
             raise ValueError(f"seq_len is {settings.seq_len}, but the model has {context} positions")
-    return RunRecord(**fields | {"settings": settings})
+    return dataclasses.replace(RunRecord(**fields), settings=settings)
 
 
 def _check_names(found: Mapping[str, Any], wanted: Collection[str]) -> None:

@@ -94,6 +94,8 @@ def test_chats_get_their_own_defaults_and_the_step_replays(cli, chat, tmp_path, 
     assert {name: settings[name] for name in expected} == expected
     assert settings["steps"] == math.ceil(int(re.search(r"(\d+) make an epoch", out)[1]) / 4) == len(trainers)
     assert "hot<|im_end|>]]" in out and "val loss" in out and "generating" not in out
+    for captured in (trainers[0]._accumulate, trainers[0].update):
+        assert captured.is_replaying, captured.why_not_replaying
 
 
 def test_a_lora_run_keeps_only_its_adapter_and_knows_its_base(cli, pretrained, tmp_path):
@@ -125,6 +127,7 @@ def test_a_lora_run_keeps_only_its_adapter_and_knows_its_base(cli, pretrained, t
     assert not contents_of(run / "adapter")
 
 
+@pytest.mark.slow
 def test_small_weights_train_resume_and_merge_into_the_original_ones(cli, pretrained, tmp_path):
     lora = f"{FINE_TUNE} --lora 2 --lora-targets c_fc --weights int8 -l 0.01 -j tokens.bin -m 1"
     cli(f"{lora} --steps 2 --out whole")

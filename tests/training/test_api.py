@@ -155,6 +155,15 @@ def test_names_objects_and_the_command_are_one_trainer(tmp_path):
         assert trained_losses(training.train(*given, steps=np.int64(2), val_every=0)) == losses(tmp_path / "run")
 
 
+def test_weights_that_train_beside_lora_are_saved_with_the_whole_model(tmp_path):
+    model, ids = models.GPT2(small_config(256, None)), np.arange(64).reshape(4, 16)
+    models.add_lora(model, 2)
+    model.ln_f.requires_grad_(True)
+    training.train(model, [(ids, ids + 1)], merge=False, out=tmp_path)
+    assert model.ln_f.bias.any().item() and not (tmp_path / "adapter").exists()
+    np.testing.assert_array_equal(models.from_pretrained(tmp_path).ln_f.bias.numpy(), model.ln_f.bias.numpy())
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

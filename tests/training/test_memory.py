@@ -93,7 +93,7 @@ def test_a_device_that_fills_up_gets_advice_that_fits_what_the_run_had(cli, pret
     with room_for(int(0.7 * peak)):
         wg.reset_peak_memory_stats()
         error = cli(f"{FINE_TUNE} -b 16", status=1).err
-        cli(f"{FINE_TUNE} -x 2", *re.search(r"cannot allocate.* with: (.*)", error)[1].split())
+        cli(f"{FINE_TUNE} -x 2", *re.search(r"memory budget.* with: (.*)", error)[1].split())
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,10 @@ def launch(request: Request, reporter: Reporter) -> tuple[Result, int]:
             if planning is None or planning.memory is None or plan.peak_bytes is None:
                 raise
             cause = str(error)
-        # Something else holds part of the device, so advice must fit in what this run was able to get.
-        limit = min((wg.memory_stats()["peak_allocated_bytes"] or 0) - others, plan.peak_bytes - 1)
+        # Something else holds part of the device, so advice should fit in what this run was able to get. That
+        # says little if it was refused at its first large request.
+        reached = (wg.memory_stats()["peak_allocated_bytes"] or 0) - others
+        limit = min(max(reached, plan.peak_bytes // 2), plan.peak_bytes - 1)
         raise planning.memory.refusal(plan.settings, cause, limit, is_resumed=request.resume)
 
 

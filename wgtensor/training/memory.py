@@ -107,7 +107,9 @@ class MemoryPlanner:
             if peak(changes | larger) > limit:
                 break
             changes |= larger
-        return {name: value for name, value in changes.items() if value != getattr(settings, name)}
+        # On chats the default batch grows as rows shrink, so a shorter row is advised together with its batch.
+        named = ("batch_size", "accumulate") if "seq_len" in changes else ()
+        return {name: value for name, value in changes.items() if name in named or value != getattr(settings, name)}
 
     def peak(self, settings: Settings, limit: float = math.inf) -> float:
         """The most bytes in use at once. Infinite if the weights and their state alone are over `limit`."""

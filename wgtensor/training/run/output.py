@@ -10,12 +10,13 @@ from pathlib import Path
 import wgtensor as wg
 from wgtensor import distributed, models, nn
 from wgtensor.errors import shell_word
+from wgtensor.models._lora import is_update
 from wgtensor.training.reporting import Reporter, StepReport
 from wgtensor.training.run.checkpoint import Progress, save_checkpoint
 from wgtensor.training.run.folder import RunFolder
 from wgtensor.training.run.history import History, plot_losses
 from wgtensor.training.run.record import RunRecord
-from wgtensor.training.trainer import Trainer, has_lora
+from wgtensor.training.trainer import Trainer
 
 
 class Output:
@@ -84,11 +85,13 @@ class Output:
         settings = self._record.settings
         # The folder holds the tokenizer and template in use, which need not be those that came with the model.
         source, model.source = model.source, folder.path
+        trained = [name for name, each in model.named_parameters() if each.requires_grad]
         try:
-            if has_lora(model):
+            # An adapter cannot hold other weights that a user has unfrozen.
+            if is_adapter := all(map(is_update, trained)):
                 models.save_adapter(model, folder.adapter)
                 self._reporter.note(f"saved the adapter to {folder.adapter}")
-            if settings.merge:
+            if settings.merge or not is_adapter:
                 model.save_pretrained(folder.path)
                 self._reporter.note(f"saved the model to {folder.path}")
         finally:

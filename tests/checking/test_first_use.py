@@ -120,7 +120,7 @@ def test_first_use_inside_a_recording_leaves_no_trace(new_process):
         assert wg.memory_stats()["peak_allocated_bytes"] < before + budget == wg.memory_stats()["budget_bytes"]
     finally:
         wg.set_memory_budget(None)
-    assert cache_files() and first.kernels == second.kernels
+    assert cache_files() and first.kernels == second.kernels and step.is_replaying, step.why_not_replaying
     np.testing.assert_allclose(found.numpy(), 2 * A @ B.T, atol=2e-4)
     np.testing.assert_array_equal(again.numpy(), found.numpy())
     np.testing.assert_array_equal(wg.random.get_state(), state)

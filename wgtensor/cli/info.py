@@ -60,10 +60,8 @@ def show_summary(wanted: str | None) -> Adapter:
     show(f"wgtensor {wg.__version__}")
     for label, value in rows.items():
         show(f"{label + ':':16}{value}")
-    if note := software_note():
+    if note := speed_note():
         show(note)
-    if chosen.kind != "software" and (remedy := advice(chosen)):
-        show(f"{remedy}.")
     return chosen
 
 
@@ -76,12 +74,11 @@ def tensor_cores() -> str:
     return "not used: they need the Dawn runtime and an adapter with subgroup matrices"
 
 
-def software_note() -> str | None:
+def speed_note() -> str | None:
+    """Why this adapter is slow, if it is, and what would help."""
     adapter = wg.current_device()
-    if adapter.kind != "software":
-        return None
-    note = "This is a software adapter: it runs on the CPU, far slower than a GPU."
-    return f"{note} {remedy}." if (remedy := advice(adapter)) else note
+    notes = ["This is a software adapter: it runs on the CPU, far slower than a GPU."] * (adapter.kind == "software")
+    return " ".join([*notes, f"{remedy}."] if (remedy := advice(adapter)) else notes) or None
 
 
 def _show_adapter(adapter: Adapter, is_chosen: bool) -> None:

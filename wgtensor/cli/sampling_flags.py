@@ -8,7 +8,7 @@ from typing import Any
 
 import wgtensor as wg
 from wgtensor.cli import arguments as values
-from wgtensor.cli.info import software_note
+from wgtensor.cli.info import speed_note
 from wgtensor.cli.terminal import tell
 from wgtensor.models import LanguageModel, from_pretrained
 
@@ -36,7 +36,7 @@ def load_model(arguments: argparse.Namespace) -> LanguageModel:
     if arguments.device is not None:
         wg.set_device(arguments.device)
     model = from_pretrained(arguments.model, weights=arguments.weights or "float32")
-    if note := software_note():
+    if note := speed_note():
         tell(note)
     return model
 

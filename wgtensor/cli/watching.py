@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import wgtensor as wg
 from wgtensor.cli import terminal
-from wgtensor.cli.info import software_note, tensor_cores
+from wgtensor.cli.info import speed_note, tensor_cores
 from wgtensor.training.reporting import Reporter, StepReport
 
 _BAR = "step {n_fmt}/{total_fmt} |{bar}| {desc}{remaining} left"
@@ -41,7 +41,7 @@ class PrintingReporter(Reporter):
         rows = {**rows, "adapter": wg.current_device(), "tensor cores": tensor_cores()}
         width = max(map(len, rows))
         self.note("\n".join(f"{label:{width}} | {value}" for label, value in rows.items()))
-        if note := software_note():
+        if note := speed_note():
             self.note(note)
 
     def note(self, text: str) -> None:

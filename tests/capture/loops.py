@@ -148,6 +148,19 @@ def attrgetter():
 
 
 @watched
+def positional_pattern():
+    kind = dataclasses.make_dataclass("Options", ["by"])
+    options = kind(1.0)
+
+    def step(x):
+        match options:
+            case kind(value):
+                return x * value
+
+    return step, setter(options, "by")
+
+
+@watched
 def property_over_slots():
     class Thing:
         __slots__ = ("_by",)

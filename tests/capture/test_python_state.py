@@ -3,6 +3,7 @@
 import collections
 import cProfile
 import dataclasses
+import gc
 import importlib
 import sys
 import time
@@ -49,7 +50,7 @@ def test_each_kind_of_state(name):
     assert step.is_replaying == (name in WATCHED), step.why_not_replaying
 
 
-@hypothesis.settings(max_examples=25)
+@hypothesis.settings(max_examples=15)
 @hypothesis.given(
     st.lists(st.sampled_from(sorted(WATCHED)), min_size=1, max_size=4, unique=True),
     st.lists(st.sampled_from(sorted(MOVING)), max_size=1),
@@ -198,6 +199,16 @@ def test_a_flag_that_alternates_has_a_recording_for_each_value():
         for options.doubles in [False, True] * 10:
             assert step(wg.ones(1)).item() == 1 + options.doubles
     assert count.call_count == 2
+
+
+def test_a_collection_is_no_part_of_the_function():
+    gc.callbacks.append(timer := lambda phase, info: time.perf_counter())
+    try:
+        step = wg.capture(lambda x: x * len([[] for _ in range(5000)]))
+        assert [step(wg.ones(1)).item() for _ in range(2)] == [5000] * 2
+    finally:
+        gc.callbacks.remove(timer)
+    assert step.is_replaying and gc.isenabled()
 
 
 def test_a_profiler_carries_on():

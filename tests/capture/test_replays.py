@@ -312,6 +312,45 @@ def test_a_readback_raises_and_loses_nothing(read):
     assert_as_eager(program)
 
 
+def test_an_error_of_the_functions_own_leaves_what_the_plain_function_would():
+    def program(wrap):
+        run = Run(wrap)
+        for x, y in batches(2):
+            with pytest.raises(ValueError):
+                run.step(x, y[:3])
+            yield from run.steps(3)
+
+    assert_as_eager(program)
+
+
+def test_an_optimiser_whose_state_is_cleared_starts_again():
+    def program(wrap):
+        run = Run(wrap)
+        for count in (1, 3, 3):
+            yield from run.steps(count)
+            run.opt.state.clear()
+
+    assert_as_eager(program)
+
+
+def test_function_transforms_replay():
+    def program(wrap):
+        run = Run(wrap)
+        run.model.eval()
+
+        def loss(weights, x):
+            return wg.func.functional_call(run.model, weights, (x,)).sum()
+
+        def step(x):
+            weights = {name: each.detach() for name, each in run.model.named_parameters()}
+            return wg.func.vmap(wg.func.grad(loss), in_dims=(None, 0))(weights, x)["0.weight"]
+
+        step = wrap(step)
+        return [step(x) for x, _ in batches(4)]
+
+    assert_as_eager(program, recordings=1)
+
+
 @pytest.mark.parametrize("whole_layer", [False, True])
 def test_a_replaced_parameter_is_followed(whole_layer):
     def program(wrap):

@@ -48,8 +48,9 @@ def test_every_held_handler_runs_when_the_outermost_block_ends(heard):
     assert heard == [signal.SIGTERM, signal.SIGUSR1]
 
 
+@pytest.mark.parametrize("count", [70, pytest.param(500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("mode", ["eager", "replayed", "recorded anew"])
-def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode):
+def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode, count):
     parameters = [nn.Parameter(wg.zeros(size)) for size in (3, 5, 7)]
     optimizer = optim.SGD([{"params": each} for each in parameters], lr=1.0, momentum=1e-30)
     schedule = optim.lr_scheduler.ExponentialLR(optimizer, 1.0)
@@ -70,10 +71,10 @@ def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode):
         started = time.perf_counter()
         run_step().item()
     longest = 2 * (time.perf_counter() - started)
-    for count in range(1, 101):
+    for sent in range(1, count + 1):
         with pytest.raises(Stop), wg.enable_grad():
             signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, min(longest, 0.05)))
-            while len(heard) < count:
+            while len(heard) < sent:
                 losses.append(run_step())
                 losses[-1].item()
         steps = {each for parameter in parameters for each in parameter.tolist()}
@@ -82,4 +83,4 @@ def test_hundreds_of_timed_signals_leave_every_step_whole(heard, mode):
         for tensor in [each.grad for each in parameters if each.grad is not None] + losses:
             assert np.isfinite(tensor.numpy()).all()
         losses.clear()
-    assert len(heard) == 100
+    assert len(heard) == count

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import signal
 import threading
+import traceback
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -37,6 +38,13 @@ def _python_handlers() -> list[tuple[int, Handler, Handler]]:
         numbered = zip(_NUMBERS, handlers, strict=True)
         _known = handlers, [(number, each, partial(_stand_in, each)) for number, each in numbered if callable(each)]
     return _known[1]
+
+
+def is_from_handler(error: BaseException) -> bool:
+    """Whether a signal's handler raised this, so that it could have come at any moment."""
+    codes = [getattr(each, "__code__", None) for _, each, _ in _python_handlers()]
+    codes.append(DeferredInterrupt._deliver.__code__)
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class DeferredInterrupt:

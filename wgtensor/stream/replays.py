@@ -92,7 +92,7 @@ def keep_constant(tensor: object, contents: np.ndarray) -> None:
     with stream.lock:
         if (recorder := stream.recorder) is not None:
             recorder.constants.append(tensor)
-            checksum = zlib.crc32(np.ascontiguousarray(contents).reshape(-1).view(np.uint8))
+            checksum = zlib.crc32(np.ascontiguousarray(contents).reshape(-1).view(np.uint8).data)
             recorder.host_values.append((f"an array of shape {contents.shape}", checksum))
 
 

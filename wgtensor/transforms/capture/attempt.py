@@ -12,7 +12,7 @@ from typing import Any
 from wgtensor._tensor import Tensor
 from wgtensor.errors import CaptureError
 from wgtensor.graph.trees import map_leaves
-from wgtensor.runtime.interrupts import DeferredInterrupt
+from wgtensor.runtime.interrupts import DeferredInterrupt, is_from_handler
 from wgtensor.stream import Storage, stream
 from wgtensor.transforms.capture.arguments import Call
 from wgtensor.transforms.capture.following import Follower
@@ -80,10 +80,12 @@ class Attempt:
             with DeferredInterrupt():
                 result, is_over = self._finish(), True
             return result
-        except BaseException:
+        except BaseException as error:
+            # The handlers are asked for first, since holding them back hides them.
+            is_interrupted = is_from_handler(error)
             with DeferredInterrupt():
                 if not (is_over or tape.has_run):
-                    self._fail()
+                    self._fail(is_interrupted or isinstance(error, CaptureError | MemoryError | KeyboardInterrupt))
             raise
 
     def _finish(self) -> Any:
@@ -109,14 +111,15 @@ class Attempt:
             self.obstacle = "it keeps a tensor that it has made"
         else:
             self.program = program
+            self.watch.settle()
             reached = self._follower.reach.storages if self._follower else ()
             self.pinned = {port: storage for storage, port in call.ports.items() if storage in reached}
         return program.result_in(storages)
 
-    def _fail(self) -> None:
-        """Side effects cannot be taken back, so with them the tensors get as far as the Python did."""
+    def _fail(self, is_refused: bool) -> None:
+        """Tensors get as far as the Python did, but a refused or interrupted call is taken back if it can be."""
         self._tape.stop()
-        if self._tape.recorder.instructions and (self.obstacle or self._side_effect()):
+        if not is_refused or self.obstacle or self._side_effect():
             with suppress(MemoryError):
                 self._commit()
         if not self._tape.has_run:

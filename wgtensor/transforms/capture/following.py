@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ class Follower:
         self._on_obstacle = on_obstacle
         self._is_listening = True
         self._outer_profiler: Any = sys.getprofile()
+        self._was_collecting = gc.isenabled()
         self._root: FrameType | None = None
         #: By id, the engine's code that needs no second look; and other code, with the id of its globals.
         self._settled: dict[int, CodeType] = {}
@@ -53,6 +55,8 @@ class Follower:
         try:
             self._root = sys._getframe()
             if self._is_listening:
+                # A collection would run finalisers and callbacks that are no part of the function.
+                gc.disable()
                 sys.setprofile(hear)
             result = function(*args, **kwargs)
             if self._is_listening and sys.getprofile() is not hear:
@@ -60,12 +64,16 @@ class Follower:
             return result
         finally:
             self._root = None
+            if self._was_collecting:
+                gc.enable()
             if sys.getprofile() in (hear, None):
                 self.stop()
 
     def stop(self) -> None:
         """The rest of the call runs unheard."""
         self._is_listening = False
+        if self._was_collecting:
+            gc.enable()
         outer = self._outer_profiler
         sys.setprofile(outer if callable(outer) else None)
         # Before Python 3.12, cProfile takes the same hook, and is no function.

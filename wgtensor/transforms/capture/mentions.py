@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,8 @@ def _strings(constants: Iterable[object]) -> Iterator[str]:
     for each in constants:
         if isinstance(each, str):
             yield each
+            # As in "{0.name}".format(...).
+            yield from re.findall(r"\.(\w+)", each) if "{" in each else ()
         elif isinstance(each, tuple | frozenset):
             yield from _strings(each)
 
@@ -55,7 +58,7 @@ def mentions(code: CodeType) -> Mentions:
         possible.globals & roles["variable"],
         (names & roles["attribute"]).union(_strings(code.co_consts)),
         names & roles["module"],
-        not names.isdisjoint(_REFLECTION & (roles["variable"] | roles["attribute"])),
+        bool(roles["pattern"] or names & _REFLECTION & (roles["variable"] | roles["attribute"])),
     )
 
 
@@ -76,6 +79,8 @@ def _roles_by_line(source: str) -> dict[int, list[tuple[str, str]]]:
                 found[node.lineno].append(("spelled out" if node in spelled_out else "variable", name))
             case ast.Attribute(attr=name):
                 found[node.end_lineno or node.lineno].append(("attribute", name))
+            case ast.MatchClass(patterns=[_, *_]):
+                found[node.lineno].append(("pattern", ""))
             case ast.Import() | ast.ImportFrom():
                 names = [each.name for each in node.names]
                 modules = names if isinstance(node, ast.Import) else [node.module or ""]

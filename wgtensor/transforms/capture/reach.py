@@ -17,7 +17,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,9 +29,10 @@ from wgtensor.stream import Storage
 from wgtensor.stream.recorder import contents
 from wgtensor.stream.settings import Settings
 from wgtensor.transforms.capture import origins
+from wgtensor.transforms.capture.attributes import Attributes
 from wgtensor.transforms.capture.mentions import Mentions
 from wgtensor.transforms.capture.origins import Origin
-from wgtensor.transforms.capture.watch import MISSING, Namespace, Watch, is_constant
+from wgtensor.transforms.capture.watch import CONSTANTS, MISSING, Watch, is_constant
 
 #: Past these, the check before a replay would cost as much as the Python that it saves.
 MAX_VALUES = 100_000
@@ -48,7 +49,7 @@ _COLLECTIONS = (list, set, collections.deque)
 _HOLDERS = (
     *(tuple, frozenset, slice, property, staticmethod, classmethod, functools.partial, types.MethodType),
     *(types.MappingProxyType, types.MethodWrapperType, operator.itemgetter, operator.attrgetter, operator.methodcaller),
-    *(type(view) for view in ({}.keys(), {}.values(), {}.items())),
+    *(type({}.keys()), type({}.values()), type({}.items())),
 )
 _HOLDER_NAMES = frozenset({"_lru_cache_wrapper"})
 _BUFFERS = (bytearray, array.array, memoryview)
@@ -79,30 +80,15 @@ def _random_state(source: Any) -> bytes:
     return pickle.dumps((bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)))
 
 
-def _is_special(name: object) -> bool:
-    return isinstance(name, str) and name.startswith("__") and name.endswith("__")
-
-
 @dataclass(slots=True)
-class _Wanted:
-    """The attributes of one object that matter. They grow as more code runs."""
+class _View:
+    """A container's items as its built-in class gives them, whatever a subclass would do."""
 
-    names: set[str]
-    #: Whether reflection has made them all matter, and whether it may.
-    is_whole: bool
-    may_be_whole: bool
+    lister: Callable[[Any], Iterable[Any]]
+    container: Any
 
-    def __call__(self, name: str) -> bool:
-        return name in self.names or (self.is_whole and self.may_be_whole and not _is_special(name))
-
-
-class _Attributes(NamedTuple):
-    namespace: Namespace
-    wanted: _Wanted
-    #: What they were when the object was first reached, and how to read one now.
-    found: dict[str, Any]
-    read: Callable[..., Any]
-    holder: Any
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.lister(self.container))
 
 
 class Reach:
@@ -114,11 +100,7 @@ class Reach:
         self._seen: dict[int, Any] = {}
         self._queue: collections.deque[tuple[str, Any, Any]] = collections.deque()
         self._values = self._bytes = 0
-        #: The attributes that the user's code mentions; and with them, those that the engine's layers do.
-        self._user_names: set[str] = set()
-        self._all_names: set[str] = set()
-        self._is_all_whole = False
-        self._attributes: dict[int, list[_Attributes]] = collections.defaultdict(list)
+        self._attributes = Attributes(self.watch)
         self._globals: set[tuple[int, str]] = set()
         #: By the id of their code: functions that have not run, and codes that have.
         self._waiting: dict[int, list[types.FunctionType]] = collections.defaultdict(list)
@@ -138,8 +120,7 @@ class Reach:
         """Whether an entry of a dict, or of an object's `__dict__`, is watched."""
         if table_id in self._seen:
             return not isinstance(self._seen[table_id], Settings)
-        spaces = [each.namespace for group in self._attributes.values() for each in group]
-        return any(id(each.table) == table_id and key in each.watched for each in spaces)
+        return self._attributes.watches(table_id, key)
 
     def drawn_from(self) -> str | None:
         """The name of a random generator that has moved since it was reached."""
@@ -155,25 +136,11 @@ class Reach:
         return bool(functions)
 
     def add_attributes(self, names: frozenset[str], is_users: bool) -> None:
-        if names <= (self._user_names if is_users else self._all_names):
-            return
-        self._all_names |= names
-        if is_users:
-            self._user_names |= names
-        for group in self._attributes.values():
-            for each in group:
-                if not names.isdisjoint(each.found):
-                    self._watch_attributes(each)
+        self._attributes.mention(names, is_users)
         self._search()
 
     def add_every_attribute(self, of: Iterable[object] | None = None) -> None:
-        """For code that reaches attributes by reflection: those of some objects, or else of all."""
-        self._is_all_whole |= of is None
-        for key in list(self._attributes) if of is None else map(id, of):
-            for each in self._attributes.get(key, ()):
-                if not each.wanted.is_whole:
-                    each.wanted.is_whole = True
-                    self._watch_attributes(each)
+        self._attributes.mention_all(of)
         self._search()
 
     def add_globals(self, frame: types.FrameType, mentioned: Mentions) -> None:
@@ -201,14 +168,21 @@ class Reach:
             self._queue.append((name, value, value if handle is None else handle))
 
     def _search(self) -> None:
-        while self._queue:
-            name, value, handle = self._queue.popleft()
-            try:
-                if self._has_room(name):
-                    self._look_into(name, value, handle)
-            except Exception as error:
-                # An object may answer any question with code of its own.
-                self.blind_spots.append(BlindSpot(name, f"cannot be inspected ({type(error).__name__})"))
+        found = self._attributes.found
+        while self._queue or found:
+            for each in found:
+                self._reach(*each)
+            found.clear()
+            if self._queue:
+                self._look_safely(*self._queue.popleft())
+
+    def _look_safely(self, name: str, value: Any, handle: Any) -> None:
+        try:
+            if self._has_room(name):
+                self._look_into(name, value, handle)
+        except Exception as error:
+            # An object may answer any question with code of its own.
+            self.blind_spots.append(BlindSpot(name, f"cannot be inspected ({type(error).__name__})"))
 
     def _has_room(self, name: str, values: int = 0, nbytes: int = 0) -> bool:
         if self._values + values > MAX_VALUES or self._bytes + nbytes > MAX_BYTES:
@@ -232,12 +206,12 @@ class Reach:
             self._look_into_tensor(name, value)
         elif kind is Settings:
             # It guards each of its values itself, and only once that is read.
-            self.watch.add_items(name, dict.keys, value)
+            self.watch.add_size(name, value)
             self._reach_items(name, contents(value).items())
         elif origins.is_core(kind):
             if "__wrapped__" in getattr(value, "__dict__", ()):
                 self._reach(name, value.__wrapped__)
-                self._add_namespace(name, value, vars(value), self._user_names)
+                self._attributes.add_dict(name, value, vars(value))
         elif kind is types.FunctionType:
             self._look_into_function(name, value)
         elif kind in weakref.ProxyTypes or issubclass(kind, weakref.ref):
@@ -247,14 +221,9 @@ class Reach:
 
     def _look_into_native(self, name: str, value: Any, base: Any) -> bool:
         """Watches what a built-in class holds. Returns whether the object's attributes can matter too."""
-        if base in _MAPPINGS:
-            if self._has_room(name, values=2 * dict.__len__(value)):
-                keys, values = (self.watch.add_items(name, lister, value) for lister in (base.keys, base.values))
-                self._reach_items(name, zip(keys, values, strict=False))
-                self._reach_held(name, [value.default_factory] if base is collections.defaultdict else [])
-        elif base in _COLLECTIONS:
+        if base in _MAPPINGS or base in _COLLECTIONS:
             if self._has_room(name, values=base.__len__(value)):
-                self._reach_items(name, enumerate(self.watch.add_items(name, base.__iter__, value)))
+                self._look_into_container(name, value, base)
         elif issubclass(base, _HOLDERS) or base.__name__ in _HOLDER_NAMES:
             self._look_into_holder(name, value)
         elif (base is np.ndarray and not value.dtype.hasobject) or base in _BUFFERS:
@@ -268,22 +237,43 @@ class Reach:
             self.watch.add(name, value.get(MISSING), ContextVar.get, value, MISSING)
             self._reach(name, value.get(MISSING))
         elif base is types.CellType:
-            self._reach_items(name, enumerate(self.watch.add_items(name, gc.get_referents, value)))
+            self._look_into_cell(name, value)
         elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             self._generators.append((name, value, _random_state(value)))
             return False
         elif _is_inert(value):
             return False
-        elif base not in _ONLY_ATTRIBUTES and not issubclass(base, BaseException):
+        elif base not in _ONLY_ATTRIBUTES and not issubclass(base, (*CONSTANTS, BaseException)):
             is_iterator = hasattr(base, "__next__") and not hasattr(base, "write")
-            problem = "is an iterator" if is_iterator else f"is a {type(value).__name__}, which cannot be watched"
+            problem = "is an iterator" if is_iterator else f"cannot be watched ({type(value).__name__})"
             self.blind_spots.append(BlindSpot(name, problem, is_iterator))
             return False
         return True
 
+    def _look_into_container(self, name: str, value: Any, base: Any) -> None:
+        if base is collections.defaultdict:
+            self._reach_held(name, [value.default_factory])
+        if base in _COLLECTIONS:
+            view = value if type(value) is base else _View(base.__iter__, value)
+            self.watch.add_items(name, view)
+            self._reach_items(name, enumerate(list(view)))
+        elif base.__len__(value) or type(value) is not base:
+            self.watch.add_items(name, base.keys(value))
+            self.watch.add_items(name, base.values(value))
+            self._reach_items(name, list(base.items(value)))
+        else:
+            self.watch.add_size(name, value)
+
+    def _look_into_cell(self, name: str, cell: types.CellType) -> None:
+        if held := gc.get_referents(cell):
+            self.watch.add(name, held[0], getattr, cell, "cell_contents", MISSING)
+            self._reach(name, held[0])
+        else:
+            self.watch.add_items(name, _View(gc.get_referents, cell))
+
     def _look_into_holder(self, name: str, value: Any) -> None:
         if type(value) is types.MethodType:
-            self._reach("self", value.__self__)
+            self._reach("self" if type(value.__func__) is types.FunctionType else name, value.__self__)
             self._reach(name, value.__func__)
         elif isinstance(value, tuple | frozenset):
             if self._has_room(name, values=len(value)):
@@ -291,7 +281,7 @@ class Reach:
         else:
             self._reach_held(name, gc.get_referents(value))
             if isinstance(value, operator.attrgetter | operator.methodcaller):
-                self.add_every_attribute()
+                self._attributes.mention_all()
 
     def _reach_held(self, name: str, held: Iterable[Any]) -> None:
         """For what a built-in object holds and may call, which nothing would hear of."""
@@ -327,12 +317,12 @@ class Reach:
             self.watch.add(f"the hooks of {name}", node.hooks, getattr, node, "hooks", MISSING)
             self._reach(f"the hooks of {name}", node.hooks)
         if type(tensor).__dictoffset__:
-            self._add_namespace(name, tensor, vars(tensor), self._user_names)
+            self._attributes.add_dict(name, tensor, vars(tensor))
             self._reach(type(tensor).__name__, type(tensor))
 
     def _look_into_function(self, name: str, function: types.FunctionType) -> None:
         if origins.origin_of(function.__globals__) is Origin.USER:
-            self._add_namespace(name, function, vars(function), self._user_names)
+            self._attributes.add_dict(name, function, vars(function))
         if id(function.__code__) in self._run:
             self._watch_function(function)
         else:
@@ -340,10 +330,7 @@ class Reach:
 
     def _watch_function(self, function: types.FunctionType) -> None:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if id(cell) not in self._seen:
-                self._seen[id(cell)] = cell
-                for value in self.watch.add_items(name, gc.get_referents, cell):
-                    self._reach(name, value)
+            self._reach(name, cell)
         if origins.origin_of(function.__globals__) is Origin.USER:
             for slot in ("__code__", "__defaults__", "__kwdefaults__"):
                 name, value = f"{function.__name__}.{slot}", getattr(function, slot)
@@ -354,7 +341,7 @@ class Reach:
         if origins.is_native(kind) or origins.is_core(kind) or origins.is_dependency(kind.__module__):
             return
         (table,) = gc.get_referents(vars(kind))
-        self._add_namespace(kind.__name__, kind, table, self._all_names)
+        self._attributes.add_dict(kind.__name__, kind, table, is_read_by_engine=True)
         for each in (*kind.__mro__[1:], type(kind)):
             self._reach(name, each)
 
@@ -365,48 +352,14 @@ class Reach:
         if origins.is_dependency(kind.__module__) and not isinstance(value, np.ndarray):
             return
         homes = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
-        names = self._user_names if homes.isdisjoint(_READ_BY_LIBRARIES) else self._all_names
+        is_read_by_engine = not homes.isdisjoint(_READ_BY_LIBRARIES)
         if kind.__dictoffset__ or isinstance(value, threading.local):
             self.watch.add(name, vars(value), vars, handle)
-            self._add_namespace(name, value, vars(value), names)
+            self._attributes.add_dict(name, value, vars(value), is_read_by_engine)
         if not origins.is_native(kind):
             self.watch.add(name, value.__class__, _class_of, handle)
             self._reach(name, kind)
-            slots = [each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).values()]
-            keys = [each.__name__ for each in slots if type(each) is types.MemberDescriptorType]
-            if found := {key: getattr(value, key, MISSING) for key in keys}:
-                self._add_namespace(name, value, found, names, slots_of=handle)
-
-    def _add_namespace(
-        self, name: str, owner: Any, table: dict[str, Any], names: set[str], slots_of: Any = None
-    ) -> None:
-        wanted = _Wanted(names, self._is_all_whole, "__spec__" not in table or origins.origin_of(table) is Origin.USER)
-        namespace = Namespace(name, table, wanted, frozenset(table))
-        read, holder = (dict.get, table) if slots_of is None else (getattr, slots_of)
-        attributes = _Attributes(namespace, wanted, contents(table), read, holder)
-        self.watch.add_namespace(namespace)
-        self._attributes[id(owner)].append(attributes)
-        if isinstance(owner, type):
-            # Syntax calls these without naming them.
-            self._watch_keys(attributes, [key for key in table if _is_special(key) and hasattr(table[key], "__get__")])
-        self._watch_attributes(attributes)
-
-    def _watch_attributes(self, attributes: _Attributes) -> None:
-        found, wanted = attributes.found, attributes.wanted
-        keys = found.keys() & wanted.names
-        if wanted.is_whole:
-            # The classes and modules that a module imports would lead to the whole interpreter.
-            skipped = (type, types.ModuleType) if "__spec__" in found else ()
-            keys.update(key for key in filter(wanted, found) if not issubclass(type(found[key]), skipped))
-        self._watch_keys(attributes, keys)
-
-    def _watch_keys(self, attributes: _Attributes, keys: Iterable[str]) -> None:
-        namespace = attributes.namespace
-        for key in sorted(set(keys) - namespace.watched, key=str):
-            namespace.watched.add(key)
-            name, value = f"{namespace.name}.{key}", attributes.found[key]
-            self.watch.add(name, value, attributes.read, attributes.holder, key, MISSING)
-            self._reach(name, value)
+            self._attributes.add_slots(name, value, handle, is_read_by_engine)
 
 
 def _is_inert(value: Any) -> bool:

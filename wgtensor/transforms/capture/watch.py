@@ -7,9 +7,8 @@ import decimal
 import operator
 import pathlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ CONSTANTS = (
 
 
 def is_constant(value: object) -> bool:
-    return issubclass(type(value), CONSTANTS)
+    return issubclass(type(value), CONSTANTS) and not type(value).__dictoffset__
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -79,27 +78,24 @@ class _Containers:
 
     def __init__(self) -> None:
         self._names: list[str] = []
-        self._listers: list[Callable[[Any], Iterable[Any]]] = []
-        self._containers: list[Any] = []
+        #: Each is followed by a marker, so that an item that moves to the next container is noticed.
+        self._views: list[Iterable[Any]] = []
         self._items: list[Any] = []
         self._ends: list[int] = []
 
-    def add(self, name: str, lister: Callable[[Any], Iterable[Any]], container: Any, items: list[Any]) -> None:
+    def add(self, name: str, view: Iterable[Any]) -> None:
         self._names.append(name)
-        self._listers.append(lister)
-        self._containers.append(container)
-        # The marker keeps an item that moves to the next container from going unnoticed.
-        self._items += [*items, MISSING]
+        self._views += view, (MISSING,)
+        self._items += [*view, MISSING]
         self._ends.append(len(self._items))
 
     def changes(self) -> list[Change]:
-        listed = map(operator.call, self._listers, self._containers)
-        now = list(chain.from_iterable(chain.from_iterable(zip(listed, [(MISSING,)] * len(self._ends), strict=True))))
+        now = list(chain.from_iterable(self._views))
         if len(now) == len(self._items) and all(map(operator.is_, now, self._items)):
             return []
         found, start = [], 0
-        for name, lister, container, end in zip(self._names, self._listers, self._containers, self._ends, strict=True):
-            old, new, start = self._items[start : end - 1], list(lister(container)), end
+        for name, view, end in zip(self._names, self._views[::2], self._ends, strict=True):
+            old, new, start = self._items[start : end - 1], list(view), end
             replaced = [was for was, item in zip(old, new, strict=False) if was is not item and not is_same(was, item)]
             if replaced or len(old) != len(new):
                 may_return = len(old) == len(new) and all(map(is_constant, replaced))
@@ -109,27 +105,21 @@ class _Containers:
         return found
 
 
-@dataclass(slots=True, eq=False)
-class Namespace:
-    """An object's attributes, of which only those that the code mentions matter."""
-
+class _Namespace(NamedTuple):
     name: str
-    table: dict[str, Any]
-    #: Whether an attribute of this name would matter.
-    matters: Callable[[str], bool]
-    #: The names that were there, whether or not they matter.
     present: frozenset[str]
-    watched: set[str] = field(default_factory=set)
+    matters: Callable[[str], bool]
 
 
 class Watch:
     def __init__(self) -> None:
         self._columns: dict[Callable[..., Any], _Column] = {}
         self._containers = _Containers()
-        self._namespaces: list[Namespace] = []
+        self._namespaces: list[_Namespace] = []
         self._tables: list[dict[str, Any]] = []
         self._sizes: list[int] = []
         self._excused: set[str] = set()
+        self._lasting: list[Change] = []
 
     def add(self, name: str, value: Any, read: Callable[..., Any], *arguments: Any, by_equality: bool = False) -> None:
         """`read(*arguments)` must go on giving `value`."""
@@ -137,28 +127,31 @@ class Watch:
             self._columns[read] = _Column(read, operator.ne if by_equality else operator.is_not)
         self._columns[read].add(name, value, arguments)
 
-    def add_items(self, name: str, lister: Callable[[Any], Iterable[Any]], container: Any) -> list[Any]:
-        """`lister(container)` must go on giving the items that this returns."""
-        items = list(lister(container))
-        self._containers.add(name, lister, container, items)
-        return items
+    def add_items(self, name: str, view: Iterable[Any]) -> None:
+        """Each pass over `view` must go on giving the same items."""
+        self._containers.add(name, view)
 
-    def add_namespace(self, namespace: Namespace) -> None:
-        """It must gain no attribute that matters."""
-        self._namespaces.append(namespace)
-        self._tables.append(namespace.table)
-        self._sizes.append(len(namespace.present))
+    def add_size(self, name: str, container: Sized) -> None:
+        self.add(name, len(container), len, container, by_equality=True)
+
+    def add_namespace(self, name: str, table: dict[str, Any], matters: Callable[[str], bool]) -> None:
+        """`table` must gain no key that matters."""
+        self._namespaces.append(_Namespace(name, frozenset(table), matters))
+        self._tables.append(table)
+        self._sizes.append(len(table))
 
     def changes(self) -> list[Change]:
+        if self._lasting:
+            return self._lasting
         try:
             found = [change for column in self._columns.values() for change in column.changes()]
-        except ReferenceError:
-            return [Change("an object that is held weakly")]
+        except (ReferenceError, ValueError):
+            return [Change("a variable that was deleted, or an object that was freed")]
         found += self._containers.changes()
         if (sizes := list(map(len, self._tables))) != self._sizes:
             for index in compress(count(), map(operator.ne, sizes, self._sizes)):
-                each = self._namespaces[index]
-                added = [Change(f"{each.name}.{key}") for key in each.table.keys() - each.present if each.matters(key)]
+                name, present, matters = self._namespaces[index]
+                added = [Change(f"{name}.{key}") for key in self._tables[index].keys() - present if matters(key)]
                 found += added
                 if not added:
                     self._sizes[index] = sizes[index]
@@ -172,6 +165,10 @@ class Watch:
             yield
         finally:
             self._excused |= {change.name for change in self.changes()} - before
+
+    def settle(self) -> None:
+        """Ends a call. If that made state, it is not the call to repeat, even should the state be taken away."""
+        self._lasting = [Change(name) for name in sorted(self._excused)]
 
     def writes(self) -> list[Change]:
         return [change for change in self.changes() if change.name not in self._excused]

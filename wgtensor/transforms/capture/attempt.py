@@ -58,7 +58,9 @@ class Attempt:
             try:
                 while True:
                     self._lock.release()
-            except RuntimeError:
+            except RuntimeError as error:
+                if is_from_handler(error):
+                    raise
                 self.has_run = self._tape is not None and self._tape.has_run
                 # Both refer back to this object, and hold the call's tensors.
                 self._tape = self._follower = None  # type: ignore[assignment]

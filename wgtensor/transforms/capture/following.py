@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -28,6 +29,8 @@ class Follower:
         self._outer_profiler: Any = sys.getprofile()
         self._was_collecting = gc.isenabled()
         self._root: FrameType | None = None
+        #: An import that the engine has begun. The finders and modules that it runs are no part of the function.
+        self._import: FrameType | None = None
         #: By id, the engine's code that needs no second look; and other code, with the id of its globals.
         self._settled: dict[int, CodeType] = {}
         self._entered: dict[tuple[int, int, bool], CodeType] = {}
@@ -63,7 +66,7 @@ class Follower:
                 self._on_obstacle("it starts or stops a profiler")
             return result
         finally:
-            self._root = None
+            self._root = self._import = None
             if self._was_collecting:
                 gc.enable()
             if sys.getprofile() in (hear, None):
@@ -101,12 +104,24 @@ class Follower:
             caller = caller.f_back
         return caller is None or caller is self._root or self._origin(caller) is Origin.USER
 
+    def _is_in_import(self, frame: FrameType) -> bool:
+        if self._import is not None and all(each is not self._import for each, _ in traceback.walk_stack(frame)):
+            self._import = None
+        return self._import is not None
+
     def _judge(self, frame: FrameType, function: Any) -> None:
-        if frame is not self._root and self._serves_user(frame) and (name := origins.impurity(function)):
+        if frame is self._root or self._is_in_import(frame):
+            return
+        if self._serves_user(frame) and (name := origins.impurity(function)):
             self._on_obstacle(f"it calls {name}")
 
     def _enter(self, frame: FrameType) -> None:
+        if self._is_in_import(frame):
+            return
         code, origin, is_users = frame.f_code, self._origin(frame), self._serves_user(frame)
+        if not is_users and frame.f_globals.get("__name__") == "importlib._bootstrap":
+            self._import = frame
+            return
         if (key := (id(code), id(frame.f_globals), is_users)) not in self._entered:
             self._entered[key] = code
             with DeferredInterrupt():

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wgtensor.runtime.interrupts import is_from_handler
+
 MISSING = object()
 #: Values that cannot change, and of which equal ones serve alike.
 CONSTANTS = (
@@ -145,7 +147,9 @@ class Watch:
             return self._lasting
         try:
             found = [change for column in self._columns.values() for change in column.changes()]
-        except (ReferenceError, ValueError):
+        except (ReferenceError, ValueError) as error:
+            if is_from_handler(error):
+                raise
             return [Change("a variable that was deleted, or an object that was freed")]
         found += self._containers.changes()
         if (sizes := list(map(len, self._tables))) != self._sizes:

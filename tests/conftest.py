@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -52,6 +53,13 @@ def poisoned_buffers():
     yield
     # A kernel that does not compile disables the device, which would hide the state of every later test.
     stream.device.failure = None
+
+
+@pytest.fixture(autouse=True)
+def no_loss_plots(request, monkeypatch):
+    """A run's plot takes longer than a tiny run, so only tests marked `plots` get one."""
+    if "plots" not in request.keywords and request.path.parent.name in ("cli", "released", "training"):
+        monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     (folder / "text.txt").write_bytes(TEXT.encode())
     with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "matplotlib.figure", None)
         patch.chdir(folder)
         assert main(f"{SMALL_RUN} --steps 2 --out run".split()) == 0
         shutil.copy("run/checkpoint.safetensors", "older.safetensors")
@@ -128,7 +130,13 @@ def test_a_lost_or_older_checkpoint_costs_no_model_and_no_history(finished, run,
 
 
 @pytest.mark.parametrize(
-    ("line", "damage"), [(0, (b"{", b"\xff")), (1, (b": 2,", b": 9,")), (1, (b"\n", b"x")), (3, (b"step", b"stop"))]
+    ("line", "damage"),
+    [
+        pytest.param(0, (b"{", b"\xff"), marks=pytest.mark.plots),
+        (1, (b": 2,", b": 9,")),
+        (1, (b"\n", b"x")),
+        (3, (b"step", b"stop")),
+    ],
 )
 def test_a_bad_byte_in_the_metrics_costs_no_other_line(cli, run, line, damage):
     lines = (run / "metrics.jsonl").read_bytes().splitlines(keepends=True)

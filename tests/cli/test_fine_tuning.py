@@ -157,6 +157,7 @@ def test_epochs(cli, pretrained, tmp_path):
         assert len(losses(tmp_path / "run")) == steps
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_the_losses(train, tmp_path, monkeypatch):
     events = pytest.importorskip("tensorboardX.proto.event_pb2")
     train("--steps 2 -v 2 -m 1 --tensorboard --out run")

@@ -28,6 +28,7 @@ def test_the_demo_needs_no_extra_and_learns(cli, monkeypatch):
     assert ("software adapter" in out) == (wg.current_device().kind == "software")
 
 
+@pytest.mark.plots
 def test_a_run_prints_llmcs_lines_and_keeps_its_losses(train, tmp_path):
     out = train("--steps 5 -v 2 -m 2 --out run -o log.txt").out
     rows = read_metrics(tmp_path / "run")

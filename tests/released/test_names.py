@@ -21,6 +21,8 @@ def breaks(released, today):
     by_name = {each[0]: each for each in today if each[1] in (KINDS.POSITIONAL_OR_KEYWORD, KINDS.KEYWORD_ONLY)}
     matched = []
     for place, (name, kind, default) in enumerate(released):
+        # No caller names a method's receiver.
+        kind = KINDS.POSITIONAL_ONLY if name == "self" else kind
         if kind in (KINDS.VAR_POSITIONAL, KINDS.VAR_KEYWORD):
             found = next((each for each in today if each[1] == kind), None)
         else:

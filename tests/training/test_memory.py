@@ -86,6 +86,7 @@ def test_a_run_that_will_not_fit_is_told_flags_that_do(cli, pretrained, tmp_path
         cli(f"{FINE_TUNE} -x 2 {advice}")
 
 
+@pytest.mark.slow
 def test_a_device_that_fills_up_gets_advice_that_fits_what_the_run_had(cli, pretrained, tmp_path, monkeypatch):  # noqa: F811
     write_tokens(tmp_path / "tokens.bin", np.zeros(2000))
     peak = MemoryPlanner(pretrained.config, False).peak(training.Settings(batch_size=16, seq_len=16))

@@ -24,6 +24,8 @@ FLOAT32_SECTIONS = {
     "primitives": "kernels",
     "small_ops": "overheads",
     "cold_start": "overheads",
+    "derivatives": "derivatives",
+    "row_loops": "derivatives",
     "generation": "models",
     "llama": "models",
     "resnet": "models",

@@ -8,7 +8,7 @@ from typing import Any
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
-from benchmarks.harness import DEVICE, Row, check, is_small, normal, peer_seconds, seconds, to_peer, torch
+from benchmarks.harness import DEVICE, Row, check, computed, is_small, normal, peer_seconds, seconds, to_peer, torch
 from wgtensor import autograd, func, nn, optim
 
 
@@ -109,7 +109,11 @@ def row_loops() -> Iterator[Row]:
             times.append(time.perf_counter() - started)
         return 1e3 * min(times)
 
-    for name, loop in (("sum(r.sum() for r in a)", _read_rows), ("out[i] = 2 * a[i]", _write_rows), ("out[i] = out[i - 1] + a[i]", _carry_rows)):
+    for name, loop in (
+        ("sum(r.sum() for r in a)", _read_rows),
+        ("out[i] = 2 * a[i]", _write_rows),
+        ("out[i] = out[i - 1] + a[i]", _carry_rows),
+    ):
         for count in (300, 3000):
             a, peer_a = normal(count, 1024)
             peer = None if torch is None else taken(loop, peer_a, torch)

@@ -7,11 +7,12 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import wgtensor as wg
+from wgtensor.stream import stream
 
 try:
     import torch
@@ -23,6 +24,8 @@ DEVICE = "cuda" if HAS_CUDA else "cpu"
 if torch is not None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
+
+T = TypeVar("T")
 
 SAMPLES = 5
 SAMPLE_SECONDS = 0.05
@@ -119,6 +122,12 @@ def seconds(work: Callable[[], object], wait: Callable[[], None] = wg.synchroniz
     while (taken := sample(calls)) * calls < SAMPLE_SECONDS * 0.7:
         calls = max(calls + 1, int(SAMPLE_SECONDS / taken))
     return statistics.median(sample(calls) for _ in range(SAMPLES))
+
+
+def computed(results: T) -> T:
+    """Submits the work behind `results`, which would be dropped as unused if they were freed first."""
+    stream.flush()
+    return results
 
 
 def peer_seconds(work: Callable[[], object]) -> float:

@@ -13,9 +13,8 @@ import numpy as np
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
-from benchmarks.harness import DEVICE, Row, check, is_small, normal, peer_seconds, seconds, to_peer, torch
+from benchmarks.harness import DEVICE, Row, check, computed, is_small, normal, peer_seconds, seconds, to_peer, torch
 from wgtensor import nn, optim
-from wgtensor.stream import stream
 
 _FIRST_STEP = """
 import numpy as np, wgtensor as wg
@@ -41,21 +40,16 @@ def small_ops() -> Iterator[Row]:
     (x, peer_x), (y, peer_y) = normal(size), normal(size)
     check("chain", _chain(x, y, wg), _chain(peer_x, peer_y, torch or np))
     # Holding a few results keeps each from being dropped as unused.
-    ours = seconds(lambda: _all_computed([_chain(x, y, wg) for _ in range(4)])) / 4
+    ours = seconds(lambda: computed([_chain(x, y, wg) for _ in range(4)])) / 4
     peer = peer_seconds(lambda: _chain(peer_x, peer_y, torch or np))
     yield Row("A chain of 10 elementwise ops, eager", "ms", 1e3 * ours, 1e3 * peer, at_most=0.25)
 
     (a, peer_a), (b, peer_b) = normal(16), normal(16)
-    ours = seconds(lambda: _all_computed([a + b for _ in range(256)])) / 256
+    ours = seconds(lambda: computed([a + b for _ in range(256)])) / 256
     peer = peer_seconds(lambda: [peer_a + peer_b for _ in range(256)]) / 256
     yield Row("One small eager op, in a kernel of its own", "µs", 1e6 * ours, 1e6 * peer, at_most=25, is_absolute=True)
     if torch is not None:
         yield _small_mlp()
-
-
-def _all_computed(results: list[wg.Tensor]) -> list[wg.Tensor]:
-    stream.flush()
-    return results
 
 
 def classifier_step(model: Any, optimizer: Any, cross_entropy: Any) -> Any:

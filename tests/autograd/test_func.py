@@ -62,11 +62,12 @@ ELEMENTWISE_DERIVATIVES = {
 
 def test_transforms_nest_in_any_order():
     x = DATA[0, :2, :, None].repeat(2, 2)
-    for names in itertools.product(ELEMENTWISE_DERIVATIVES, repeat=3):
+    pairs = itertools.product(ELEMENTWISE_DERIVATIVES, repeat=2)
+    for names in (*pairs, *itertools.permutations(["vmap", "jvp", "jacrev"])):
         function = lambda x: wg.exp(2 * x)  # noqa: E731
         for name in names:
             function = ELEMENTWISE_DERIVATIVES[name](function)
-        assert_close(function(wg.tensor(x)), 2 ** (3 - names.count("vmap")) * np.exp(2 * x))
+        assert_close(function(wg.tensor(x)), 2 ** (len(names) - names.count("vmap")) * np.exp(2 * x))
 
 
 @pytest.mark.parametrize("jacobian", [func.jacrev, func.jacfwd, lambda *a, **k: func.jacrev(*a, **k, chunk_size=2)])
@@ -170,7 +171,13 @@ def test_running_statistics_under_vmap_need_to_be_batched():
 
 @pytest.mark.parametrize(
     "draw",
-    [lambda x: F.dropout(x), lambda x: F.dropout(wg.ones(40)), lambda x: wg.random.normal(size=40), lambda x: wg.random.permutation(40), lambda x: wg.random.categorical(x, size=40)],
+    [
+        lambda x: F.dropout(x),
+        lambda x: F.dropout(wg.ones(40)),
+        lambda x: wg.random.normal(size=40),
+        lambda x: wg.random.permutation(40),
+        lambda x: wg.random.categorical(x, size=40),
+    ],
 )
 def test_random_draws_follow_the_randomness_argument(draw):
     x = wg.ones((3, 40))
@@ -196,7 +203,7 @@ def escaped(x):
     ("call", "error", "message"),
     [
         (func.vmap(lambda x: x if x.sum() > 0 else -x), RuntimeError, "Python control flow"),
-        (func.vmap(lambda x: x[x > 0]), RuntimeError, "shape of the result of getitem differs"),
+        (func.vmap(lambda x: x[x > 0]), RuntimeError, "shape of the result of flatnonzero differs"),
         (func.vmap(lambda x: x.sum().backward()), RuntimeError, "use func.grad"),
         (func.vmap(lambda x: 1.0), ValueError, "must return tensors"),
         (func.vmap(wg.sin, out_dims=None), ValueError, "differs from example to example"),

@@ -43,7 +43,9 @@ def test_derivatives_of_any_order(function, order, expected):
 
 def test_powers_and_products_at_zero():
     np.testing.assert_array_equal(derivative(lambda x: x ** wg.tensor([1.0, 2, 3]), leaf(0, 0, 0), 2), [0, 2, 0])
-    np.testing.assert_array_equal(func.hessian(wg.prod)(wg.tensor([0.0, 0, 3])).numpy(), [[0, 3, 0], [3, 0, 0], [0] * 3])
+    np.testing.assert_array_equal(
+        func.hessian(wg.prod)(wg.tensor([0.0, 0, 3])).numpy(), [[0, 3, 0], [3, 0, 0], [0] * 3]
+    )
 
 
 def test_grad_changes_no_grad_and_stops_at_its_inputs():
@@ -110,7 +112,7 @@ def test_an_unused_input_may_get_none():
 def written(x):
     y = (x * x).reshape(2, 3).copy()
     column = y[:, 1]
-    y[0] = y[0] * x[3:]
+    y[0] = y[0].copy() * x[3:]
     y[wg.tensor([1, 1]), wg.tensor([0, 2])] = x[:2] ** 3
     y.T[1:] *= x[:2].sin()
     return y * column.sum()
@@ -215,17 +217,22 @@ def assert_near(ours, theirs):
 def test_a_gradient_penalty_and_a_hessian_match_pytorch():
     torch = pytest.importorskip("torch")
     ours, theirs, data = twin_networks(torch)
-    for model, x, grad in ((ours, wg.tensor(data), autograd.grad), (theirs, torch.tensor(data).double(), torch.autograd.grad)):
+    for model, x, grad in (
+        (ours, wg.tensor(data), autograd.grad),
+        (theirs, torch.tensor(data).double(), torch.autograd.grad),
+    ):
         scores = model(x.requires_grad_())
         (slope,) = grad(scores.sum(), x, create_graph=True)
         (scores.mean() + (((slope**2).sum(1) ** 0.5 - 1) ** 2).mean()).backward()
     for mine, twin in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_near(mine.grad, twin.grad)
 
-    def hessian(library, model, x):
-        return library.hessian(lambda weights: (library.functional_call(model, weights, x) ** 2).mean())(model.state_dict())
+    def loss(library, model, x):
+        return lambda weights: (library.functional_call(model, weights, x) ** 2).mean()
 
-    found, expected = hessian(func, ours, wg.tensor(data)), hessian(torch.func, theirs, torch.tensor(data).double())
+    found = func.hessian(loss(func, ours, wg.tensor(data)))(ours.state_dict())
+    twice = torch.func.jacrev(torch.func.jacrev(loss(torch.func, theirs, torch.tensor(data).double())))
+    expected = twice(theirs.state_dict())
     for first, row in expected.items():
         for second, block in row.items():
             assert_near(found[first][second], block)

@@ -118,9 +118,6 @@ def check_vmap(record, call, is_mapped):
     stacked = tensors(np.stack(each, -1) if m else each[0] for m, *each in zip(is_mapped, *examples, strict=True))
 
     def function(*inputs):
-        # As in PyTorch, what an op writes to must be batched.
-        zero = inputs[is_mapped.index(True)]
-        inputs = [x + wg.zeros_like(zero.sum(), x.dtype) if record.writes else x for x in inputs]
         return call.apply(record.function, inputs)
 
     def gradients(*inputs):

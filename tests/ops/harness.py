@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -12,6 +13,8 @@ import wgtensor as wg
 from wgtensor.dtypes import canonical
 from wgtensor.graph.trees import map_leaves, tensors_in
 
+#: What one binding holds under `tight_limits`.
+SPANNING_BYTES = 4096
 SPECIAL_FLOATS = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, 1e30, -1e30], "f4")
 
 
@@ -50,11 +53,13 @@ class Record:
         calls: A Hypothesis strategy of `Call`s.
         specials: Fixed calls with NaNs, infinities, empty tensors and the like, checked for values only.
         errors: (call, exception, pattern of its message).
-        differentiable: Whether gradients flow to the float32 arrays of a call.
+        differentiable: Whether gradients flow to the float arrays of a call.
         replays: False for an op that must read back, such as one whose shape depends on the data.
         loops: `vmap` runs it once an example, with a warning.
-        writes: It changes one of its arguments in place.
         flips: Whether an array of a call is still a valid argument when reversed, which gives `vmap` a second example.
+        large: A call with a tensor of more than `SPANNING_BYTES`, if `calls` draws none. Or a shape, to which
+            each array of a drawn call can be resized.
+        learns: Whether the float array at that place among a call's arrays may require a gradient.
         covers: Public functions that this record stands for, if `function` only wraps them.
     """
 
@@ -66,7 +71,8 @@ class Record:
     differentiable: bool = True
     replays: bool = True
     loops: bool = False
-    writes: bool = False
+    large: Call | tuple[int, ...] | None = None
+    learns: Callable[[Call, int], bool] = lambda call, place: True
     flips: Callable[[np.ndarray], bool] = lambda array: True
     rtol: float = 2e-5
     atol: float = 2e-6
@@ -154,8 +160,11 @@ def weights_like(results):
 
 
 def gradients(record, call, make_tensor=wg.tensor):
-    """The op's results, and the gradient of a fixed weighted sum of them for each float32 array."""
-    tensors = [make_tensor(array).detach().requires_grad_(array.dtype == np.float32) for array in call.arrays()]
+    """The op's results, and the gradient of a fixed weighted sum of them for each float array."""
+    tensors = [
+        make_tensor(array).detach().requires_grad_(array.dtype.kind == "f" and record.learns(call, place))
+        for place, array in enumerate(call.arrays())
+    ]
     results = call.apply(record.function, tensors)
     terms = [(each * weight).sum() for each, weight in zip(results, weights_like(results), strict=True)]
     if (loss := sum(terms)).requires_grad:
@@ -166,39 +175,86 @@ def gradients(record, call, make_tensor=wg.tensor):
 def check_gradients(record, call, make_tensor=wg.tensor, step=1e-6):
     """Compares with central differences of the float64 reference, at up to 24 elements of each array."""
     results, found = gradients(record, call, make_tensor)
-    if any(each.dtype == np.float16 for each in results):
-        return
+    has_half = any(each.dtype == np.float16 for each in (*results, *call.arrays()))
     weights, inputs = weights_like(results), [widened(array) for array in call.arrays()]
 
     def outputs():
         return [np.array(each, np.float64) for each in call.apply(record.reference, [x.copy() for x in inputs])]
 
-    for array, wide, gradient in zip(call.arrays(), inputs, found, strict=True):
-        if array.dtype != np.float32 or not array.size:
+    def slope(high, low):
+        return sum(((a - b) * w).sum() for a, b, w in zip(high, low, weights, strict=True)) / step
+
+    middle = outputs()
+    for index, (array, wide, gradient) in enumerate(zip(call.arrays(), inputs, found, strict=True)):
+        if array.dtype.kind != "f" or not array.size or not record.learns(call, index):
             continue
-        actual = np.zeros(array.shape) if gradient is None else gradient.numpy()
-        assert actual.shape == array.shape
-        assert np.isfinite(actual).all()
-        places = {0, array.size - 1, *np.random.default_rng(2).permutation(array.size)[:22].tolist()}
-        expected = []
-        for place in places:
+        actual = np.zeros(array.shape, array.dtype) if gradient is None else gradient.numpy()
+        assert (actual.shape, actual.dtype) == (array.shape, array.dtype)
+        expected = {}
+        for place in {0, array.size - 1, *np.random.default_rng(2).permutation(array.size)[:22].tolist()}:
             centre = wide.flat[place]
             wide.flat[place] = centre + step
-            above = outputs()
+            above = slope(outputs(), middle)
             wide.flat[place] = centre - step
-            below = outputs()
+            below = slope(middle, outputs())
             wide.flat[place] = centre
-            expected.append(
-                sum(((a - b) * w).sum() for a, b, w in zip(above, below, weights, strict=True)) / (2 * step)
-            )
-        scale = max(np.abs(expected).max(), 1.0)
+            # float16 has few enough values for ties, where there is no one slope.
+            if not has_half or abs(above - below) <= 1e-3 * max(abs(above), 1):
+                expected[place] = (above + below) / 2
+        values = np.array(list(expected.values()))
+        # The result's gradient is rounded to float16 on the way in, and so is each part of an op made of others.
+        rounds = array.dtype == np.float16 or any(each.dtype == np.float16 for each in results)
+        rtol, atol = (4e-3, 4e-3) if rounds else (10 * record.rtol, 10 * record.atol)
+        assert np.isfinite(actual).all() or (rounds and not np.isnan(actual).any())
+        scale = np.abs(values).max(initial=1.0)
         np.testing.assert_allclose(
-            actual.flat[list(places)], expected, rtol=10 * record.rtol, atol=10 * record.atol * scale
+            actual.flat[list(expected)], values.astype(actual.dtype), rtol=rtol, atol=atol * scale
         )
+
+
+def _bits(array):
+    """Hardware may give a NaN any sign and payload, so all count as one."""
+    return np.where(array != array, 1, array.view(f"u{array.itemsize}"))
 
 
 def assert_same_bits(first, second):
     for a, b in zip(first, second, strict=True):
         assert (a is None) == (b is None)
         if a is not None:
-            np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)
+            first, second = a.numpy(), b.numpy()
+            assert (first.shape, first.dtype) == (second.shape, second.dtype)
+            np.testing.assert_array_equal(_bits(first), _bits(second))
+
+
+def largest_bytes(record, call):
+    """Of the call's tensors and results, on the device."""
+    tensors = [*call.arrays(), *expected_results(record, call)]
+    has_half = any(each.dtype == np.float16 for each in call.arrays())
+    return max(each.size * (2 if has_half and each.dtype.kind == "f" else 4) for each in tensors)
+
+
+def large_call(record):
+    """The record's own, or the largest of a fixed series of draws."""
+    if isinstance(record.large, Call):
+        return record.large
+    drawn = []
+
+    @seed(0)
+    @settings(max_examples=40, phases=[Phase.generate])
+    @given(record.calls)
+    def collect(call):
+        drawn.append(call)
+
+    collect()
+    call = max(drawn, key=lambda call: largest_bytes(record, call))
+    return call if record.large is None else call.with_arrays([np.resize(x, record.large) for x in call.arrays()])
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).uniform(-1.5, 1.5, shape).astype("f4")
+
+
+def give_large_calls(records, **calls):
+    for record in records:
+        record.large = calls.pop(record.name, record.large)
+    assert not calls

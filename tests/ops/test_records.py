@@ -4,13 +4,14 @@ import inspect
 
 import numpy as np
 import pytest
-from hypothesis import given, reject, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wgtensor as wg
 from tests.ops import harness
 from tests.ops.records import NOT_OPS, RECORDS
 from tests.support import tight_limits, unfused
+from wgtensor.stream import cutting, planner
 
 
 def each_record(wanted=lambda record: True):
@@ -52,19 +53,21 @@ def test_strided_inputs(record, data):
 
 
 @each_record()
-@share(0.34)
-@given(data=st.data())
-def test_gpu_kernels_with_split_bindings_and_grids(record, data):
-    call = data.draw(record.calls)
+def test_gpu_kernels_with_split_bindings_and_grids(record, monkeypatch):
+    call = harness.large_call(record)
+    assert harness.largest_bytes(record, call) > harness.SPANNING_BYTES, "give this record a large call"
+    spans = []
+
+    def cut(whole, tensors, *rest):
+        spans.extend(parts != 1 for _, parts in tensors)
+        return cutting.cut(whole, tensors, *rest)
+
+    monkeypatch.setattr(planner, "cut", cut)
     with tight_limits():
-        try:
-            harness.check_values(record, call)
-            if record.differentiable:
-                harness.check_gradients(record, call)
-        except MemoryError as error:
-            if "bindings" not in str(error):
-                raise
-            reject()
+        harness.check_values(record, call)
+        if record.differentiable:
+            harness.check_gradients(record, call)
+    assert any(spans)
 
 
 @each_record()
@@ -122,3 +125,8 @@ def test_a_wrong_gradient_is_caught():
     harness.check_values(record, call)
     with pytest.raises(AssertionError):
         harness.check_gradients(record, call)
+
+
+def test_bits_tell_the_zeros_apart():
+    with pytest.raises(AssertionError):
+        harness.assert_same_bits([wg.tensor(0.0)], [wg.tensor(-0.0)])

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from tests.ops.harness import Call, Record, arrays
+from tests.ops.harness import Call, Record, arrays, give_large_calls, noise
 
 SIDES = st.sampled_from([2, 3, 1, 5])
 MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
@@ -103,3 +103,14 @@ RECORDS = [
         errors=[(Call(MATRIX, MATRIX[:, :1]), ValueError, "vectors of 3 and 1")],
     ),
 ]
+give_large_calls(
+    RECORDS,
+    einsum=Call("bij,jk->bik", noise(3, 50, 9), noise(9, 10)),
+    tensordot=Call(noise(50, 4, 6), noise(4, 6, 25)),
+    dot=Call(noise(130, 9), noise(9, 10)),
+    inner=Call(noise(130, 9), noise(10, 9)),
+    outer=Call(noise(1100), noise(2)),
+    kron=Call(noise(33, 33), noise(1, 2)),
+    vdot=Call(noise(33, 33), noise(33, 33) / 8),
+    vecdot=Call(noise(130, 9), noise(9)),
+)

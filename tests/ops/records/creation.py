@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import wgtensor as wg
-from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, shapes
+from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, give_large_calls, noise, shapes
 
 DTYPES = st.sampled_from(["float32", "float32", "float16", "int32", "uint32", "bool"])
 SIZES = st.integers(0, 6)
@@ -110,3 +110,12 @@ RECORDS = [
     ),
 ]
 NOT_OPS = [wg.can_cast, wg.finfo, wg.iinfo, wg.isdtype, wg.ndim, wg.promote_types, wg.result_type, wg.shape, wg.size]
+give_large_calls(
+    RECORDS,
+    arange=Call(-5, 2100),
+    linspace=Call(-3.0, 2.0, 2100),
+    eye=Call(47, None, k=-2),
+    tri=Call(47, None, k=1),
+    identity=Call(47),
+    meshgrid=Call(noise(1100), noise(2)),
+)

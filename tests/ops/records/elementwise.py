@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import wgtensor as wg
-from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays
+from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, give_large_calls
 from wgtensor.kernels import generator
 from wgtensor.ops.neural import activations, dropout
 
@@ -254,3 +254,4 @@ ACTIVATIONS = [
 RECORDS = ARITHMETIC + TRANSCENDENTAL + LOGIC + ACTIVATIONS
 # These return a Python bool; `test_elementwise.py` checks them.
 NOT_OPS = [wg.allclose, wg.array_equal]
+give_large_calls(RECORDS, **{record.name: (9, 257) for record in RECORDS})

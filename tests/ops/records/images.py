@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import wgtensor.nn.functional as F
-from tests.ops.harness import Call, Record, arrays
+from tests.ops.harness import Call, Record, arrays, give_large_calls, noise
 
 floats = st.sampled_from(["float32", "float32", "float32", "float16"])
 batches = st.sampled_from([(2,), (3,), (1,), ()])
@@ -119,7 +119,6 @@ def batch_norm_calls(draw):
     affine = [draw(st.none() | arrays((channels,), dtype)) for _ in range(2)]
     if draw(st.booleans()):
         return Call(x, None, None, *affine, training=True)
-    # As float16, the running statistics are asked for no gradient.
     return Call(x, draw(arrays((channels,), "f2")), draw(arrays((channels,), "f2", 0.5, 2)), *affine)
 
 
@@ -192,6 +191,7 @@ RECORDS = [
         F.batch_norm,
         reference_batch_norm,
         batch_norm_calls(),
+        learns=lambda call, place: "training" in call.tree[1] or place not in (1, 2),
         specials=[
             Call(np.array([[800], [-800], [0], [0]], "f2"), None, None, training=True),
             Call(np.full((3, 2, 5), 1e6 + 0.1, "f4"), None, None, training=True),
@@ -207,3 +207,14 @@ RECORDS = [
         atol=5e-6,
     ),
 ]
+give_large_calls(
+    RECORDS,
+    conv1d=Call(noise(3, 4, 100), noise(6, 2, 3), noise(6), (1,), (1,), (2,), 2),
+    max_pool1d=Call(noise(3, 4, 200), (3,), (2,), (1,), (1,), True),
+    max_pool2d=Call(noise(2, 3, 20, 21), (3, 2), None, (1, 0), (1, 2), False),
+    avg_pool1d=Call(noise(3, 4, 200), (3,), (2,), (1,), False, True),
+    avg_pool2d=Call(noise(2, 3, 20, 21), (2, 3), None, (0, 1), False, False, None),
+    adaptive_avg_pool1d=Call(noise(3, 4, 200), (90,)),
+    adaptive_avg_pool2d=Call(noise(2, 3, 20, 21), (12, 16)),
+    batch_norm=Call(noise(6, 5, 7, 8), None, None, noise(5), noise(5), training=True),
+)

@@ -1,4 +1,5 @@
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -53,7 +54,10 @@ def additions(draw):
     x, axis = draw(with_axis())
     indices = draw(indices_into(x.shape[axis], st.sampled_from([(), (7,), (2, 3), (70,)])))
     shape = np.take(x, indices, axis).shape
-    return Call(x, indices, draw(arrays(shape[draw(st.sampled_from([0, 0, 1])) :], x.dtype)), axis=axis)
+    updates = draw(arrays(shape[draw(st.sampled_from([0, 0, 1])) :], x.dtype))
+    # That would mean one element for each index.
+    assume(not (x.ndim == indices.ndim > 1 and updates.shape == indices.shape))
+    return Call(x, indices, updates, axis=axis)
 
 
 def putting(module):

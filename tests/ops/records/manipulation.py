@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, shapes
+from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, give_large_calls, noise, shapes
 
 TYPES = st.sampled_from(["float32", "float32", "float32", "float16", "int32", "bool"])
 MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
@@ -248,3 +248,10 @@ RECORDS = [
         errors=[(Call(MATRIX, n=-1), ValueError, "negative"), (Call(SCALAR), ValueError, "diff: axis")],
     ),
 ]
+give_large_calls(
+    RECORDS,
+    broadcast_arrays=Call(noise(2, 1), noise(1100)),
+    diag=Call(noise(45), 2),
+    unstack=Call(noise(2, 1100), axis=0),
+    append=Call(noise(3, 400), noise(1, 400), axis=0),
+)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import wgtensor as wg
-from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, shapes
+from tests.ops.harness import SPECIAL_FLOATS, Call, Record, arrays, give_large_calls, noise, shapes
 from tests.ops.records.indexing import DTYPES, TABLE, ints, with_axis
 
 EXACT_DTYPES = st.sampled_from(["int32", "uint32", "bool"])
@@ -130,6 +130,8 @@ RECORDS = [
         wg.searchsorted,
         np.searchsorted,
         searches(),
+        loops=True,
+        flips=lambda array: array.ndim > 1,
         specials=[
             *(Call(np.sort(REPEATED_SPECIALS), SPECIAL_FLOATS, side=side) for side in ("left", "right")),
             Call(np.zeros(0, "f4"), TABLE),
@@ -162,5 +164,7 @@ RECORDS = [
             Call(np.array([2**32 - 1, 5], "u4"), [2**32 - 1]),
         ],
         differentiable=False,
+        loops=True,
     ),
 ]
+give_large_calls(RECORDS, topk=Call(noise(2, 1100), 69, axis=1, largest=True), unique=Call(noise(1100)))

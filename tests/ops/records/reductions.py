@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from tests.ops.harness import Call, Record, arrays, shapes
+from tests.ops.harness import Call, Record, arrays, give_large_calls, noise, shapes
 
 NAN, INF = np.nan, np.inf
 ANY_TYPE = ("float32", "float32", "float16", "int32", "uint32", "bool")
@@ -122,3 +122,4 @@ RECORDS = [
     ),
     Record(wg.nanmean, quiet(np.nanmean), over_axes(("float32",)), specials=[*NON_FINITE, LARGE_HALVES]),
 ]
+give_large_calls(RECORDS, percentile=Call(noise(1100), 30))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import wgtensor as wg
-from tests.ops.harness import Call, Record, arrays, shapes
+from tests.ops.harness import Call, Record, arrays, give_large_calls, noise, shapes
 from wgtensor.ops.neural.cross_entropy import cross_entropy, linear_cross_entropy
 from wgtensor.ops.neural.normalization import layer_norm, rms_norm
 
@@ -166,3 +166,4 @@ RECORDS = [
         ],
     ),
 ]
+give_large_calls(RECORDS, rms_norm=Call(noise(9, 260), (260,), noise(260)))

@@ -231,8 +231,10 @@ def test_a_gradient_penalty_and_a_hessian_match_pytorch():
         return lambda weights: (library.functional_call(model, weights, x) ** 2).mean()
 
     found = func.hessian(loss(func, ours, wg.tensor(data)))(ours.state_dict())
-    twice = torch.func.jacrev(torch.func.jacrev(loss(torch.func, theirs, torch.tensor(data).double())))
-    expected = twice(theirs.state_dict())
-    for first, row in expected.items():
-        for second, block in row.items():
+    # torch.func's own mixed derivatives of a layer norm disagree with these.
+    names, peer_loss = list(theirs.state_dict()), loss(torch.func, theirs, torch.tensor(data).double())
+    weights = tuple(theirs.state_dict().values())
+    expected = torch.autograd.functional.hessian(lambda *each: peer_loss(dict(zip(names, each, strict=True))), weights)
+    for first, row in zip(names, expected, strict=True):
+        for second, block in zip(names, row, strict=True):
             assert_near(found[first][second], block)

@@ -246,7 +246,12 @@ def large_call(record):
         drawn.append(call)
 
     collect()
-    call = max(drawn, key=lambda call: largest_bytes(record, call))
+
+    def merit(call):
+        is_float32 = all(each.dtype == np.float32 for each in call.arrays()[:1])
+        return largest_bytes(record, call) > SPANNING_BYTES, is_float32, largest_bytes(record, call)
+
+    call = max(drawn, key=merit)
     return call if record.large is None else call.with_arrays([np.resize(x, record.large) for x in call.arrays()])
 
 

@@ -168,3 +168,7 @@ RECORDS = [
     ),
 ]
 give_large_calls(RECORDS, topk=Call(noise(2, 1100), 69, axis=1, largest=True), unique=Call(noise(1100)))
+for each in RECORDS:
+    if each.name.startswith("unique"):
+        # Moving one of two equal values changes the shape of the result.
+        each.learns = lambda call, place: len(np.unique(call.arrays()[place])) == call.arrays()[place].size

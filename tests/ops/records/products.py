@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import wgtensor as wg
-from tests.ops.harness import Call, Record, arrays
+from tests.ops.harness import Call, Record, arrays, give_large_calls, noise
 from wgtensor.ops.products.matmul import linear
 
 sides = st.sampled_from([1, 2, 3, 5, 8, 17, 36])
@@ -63,3 +63,4 @@ RECORDS = [
         atol=5e-6,
     ),
 ]
+give_large_calls(RECORDS, matmul=Call(noise(2, 70, 20), noise(2, 20, 33)))

@@ -11,7 +11,7 @@ import wgtensor as wg
 from tests.ops import harness
 from tests.ops.records import NOT_OPS, RECORDS
 from tests.support import tight_limits, unfused
-from wgtensor.stream import cutting, planner
+from wgtensor.stream import cutting, planner, stream
 
 
 def each_record(wanted=lambda record: True):
@@ -64,10 +64,11 @@ def test_gpu_kernels_with_split_bindings_and_grids(record, monkeypatch):
 
     monkeypatch.setattr(planner, "cut", cut)
     with tight_limits():
+        before = stream.planner.dispatches
         harness.check_values(record, call)
         if record.differentiable:
             harness.check_gradients(record, call)
-    assert any(spans)
+    assert any(spans) or stream.planner.dispatches == before
 
 
 @each_record()

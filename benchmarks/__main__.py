@@ -31,6 +31,7 @@ FLOAT32_SECTIONS = {
     "resnet": "models",
 }
 FLOAT16_SECTIONS = {
+    "gpt2_lengths": "gpt2",
     "gpt2_mixed": "gpt2",
     "matmul_half": "kernels",
     "attention_half": "attention",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,7 +107,7 @@ def gpt2() -> Iterator[Row]:
     run = Comparison("124M", 4, 512, mixed=False, steps=20)
     yield run.time_row(at_most=1.0)
     yield from run.memory_rows(at_most=0.85)
-    yield Row(f"{run.name}, eager", "ms", 1e3 * seconds(lambda: run.eager(*run.batch)), run.peer_milliseconds, 1.15)
+    yield Row(f"{run.name}, eager", "ms", 1e3 * seconds(lambda: run.eager(*run.batch)), run.peer_milliseconds, 1.0)
     yield Row("Largest difference from the peer's loss in 20 steps", "nats", float(run.largest_difference))
 
 
@@ -124,6 +126,36 @@ def gpt2_mixed() -> Iterator[Row]:
     run = Comparison("124M", 4, 512, mixed=True)
     yield run.time_row(at_most=0.7)
     yield from run.memory_rows(at_most=1.0)
+    yield Row(
+        f"{run.name}, eager",
+        "ms",
+        1e3 * seconds(lambda: run.eager(*run.batch), warm_calls=4),
+        run.peer_milliseconds,
+        1.2,
+    )
+
+
+def gpt2_lengths() -> Iterator[Row]:
+    """Eager mixed steps at lengths that have not been seen, beside the same step at the one length that has."""
+    config, longest, count = (TINY, 32, 4) if is_small() else (SIZES["124M"], 512, 30)
+    release_memory()
+    step = our_step(GPT2(config), mixed=True)
+    ((ids, targets),) = token_batches(1, 4, longest, config.vocab_size)
+
+    def taken(length: int) -> float:
+        started = time.perf_counter()
+        step(wg.tensor(ids[:, :length]), wg.tensor(targets[:, :length])).item()
+        return 1e3 * (time.perf_counter() - started)
+
+    taken(longest)
+    lengths = np.random.default_rng(0).choice(np.arange(min(20, longest // 4), longest - 11), count, replace=False)
+    times, memory = [taken(length) for length in lengths], wg.memory_stats()
+    usual = statistics.median([taken(longest) for _ in range(12)][4:])
+    name = f"{count} eager mixed steps at new lengths, beside our own step at T={longest}"
+    yield Row(f"{name}: mean", "ms", statistics.mean(times), usual, at_most=3)
+    yield Row(f"{name}: slowest", "ms", max(times), usual)
+    reserved, used = (memory[f"peak_{kind}_bytes"] / 2**20 for kind in ("reserved", "allocated"))
+    yield Row("Memory reserved in that run, beside memory used", "MiB", reserved, used, at_most=1.3)
 
 
 def gpt2_compiled() -> Iterator[Row]:

@@ -47,7 +47,7 @@ def small_ops() -> Iterator[Row]:
     (a, peer_a), (b, peer_b) = normal(16), normal(16)
     ours = seconds(lambda: computed([a + b for _ in range(256)])) / 256
     peer = peer_seconds(lambda: [peer_a + peer_b for _ in range(256)]) / 256
-    yield Row("One small eager op, in a kernel of its own", "µs", 1e6 * ours, 1e6 * peer, at_most=25, is_absolute=True)
+    yield Row("One small eager op, in a kernel of its own", "µs", 1e6 * ours, 1e6 * peer, at_most=1.5)
     if torch is not None:
         yield _small_mlp()
 

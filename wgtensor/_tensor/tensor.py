@@ -12,6 +12,7 @@ import numpy as np
 from wgtensor import dtypes
 from wgtensor._tensor import gradients, interop, methods, pickling, printing
 from wgtensor.graph.nodes import Hook, Node, Variable, make_leaf
+from wgtensor.graph.observing import interceptors
 from wgtensor.kernels import core
 from wgtensor.kernels.core import ArrayLike
 from wgtensor.ops import views, writes
@@ -35,7 +36,14 @@ def _is_operand(other: object) -> bool:
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> Operator:
-    return lambda self, other: function(self, other) if _is_operand(other) else NotImplemented
+    direct = getattr(function, "__wrapped__", function)
+
+    def method(self: Tensor, other: ArrayLike, /) -> Tensor:
+        if not interceptors and isinstance(other, _OPERANDS):
+            return direct(self, other)
+        return function(self, other) if _is_operand(other) else NotImplemented
+
+    return method
 
 
 def _reflected(function: Callable[[Any, Any], Any]) -> Operator:

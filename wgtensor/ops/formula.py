@@ -107,6 +107,7 @@ class Formula(Op):
         self._promotes = promotes
         self._unpromoted = int(conditional)
         self._resolved: dict[DType, tuple[DType, Expression]] = {}
+        self._float_code: dict[DType, Expression] = {}
 
     def _resolve(self, given: DType, arity: int) -> tuple[DType, Expression]:
         if given is dtypes.complex64:
@@ -118,6 +119,8 @@ class Formula(Op):
                 operands = tuple(zip(_NAMES, types, strict=False))
                 result = dtypes.bool_ if self._predicate else dtype
                 self._resolved[given] = dtype, expression(self.name, code, operands, result)
+                if dtypes.has_gradients(given):
+                    self._float_code[given] = self._resolved[given][1]
                 return self._resolved[given]
         raise TypeError(f"{self.name}: not defined for {given}")
 
@@ -128,6 +131,8 @@ class Formula(Op):
                 return substituted(self._code["f"] or "", dict(zip(_NAMES, given, strict=False)))
             if (level := innermost(given)) is not None:
                 return self.batch(level, *given)
+        elif (out := self._on_like_floats(given)) is not None:
+            return out
         operands, common, shape = gather_operands(name, given)
         if common is dtypes.complex64 and name in complexes.FORMS:
             return complexes.FORMS[name](*operands)
@@ -158,6 +163,26 @@ class Formula(Op):
             self._watch_wraparound(out, operands)
         return out
 
+    def _on_like_floats(self, given: Sequence[Any]) -> Tensor | None:
+        """The short way, for the commonest call: float tensors of one type and shape."""
+        first, layouts, tracked = given[0], [], False
+        for each in given:
+            if (
+                not isinstance(each, Variable)
+                or each.dtype is not first.dtype
+                or each._layout.shape != first._layout.shape
+            ):
+                return None
+            layouts.append(each._layout)
+            tracked = tracked or each._node is not None or each._base is not None
+        if (code := self._float_code.get(first.dtype)) is None:
+            return None
+        out = allocate(first._layout.shape, code.dtype)
+        stream.step(code, given, out, layouts)
+        if tracked and self.derivatives and grad_mode.get():
+            self._record(out, given, first.dtype)
+        return out
+
     def _watch_wraparound(self, out: Tensor, operands: list[Any]) -> None:
         tensors = [each for each in operands if type(each) not in _SCALAR_DTYPES and each.dtype is dtypes.int32]
         out._storage.wraps_silently = bool(tensors) and not may_wrap(*tensors)
@@ -169,7 +194,7 @@ class Formula(Op):
         operands, _, shape = gather_operands(self.name, given)
         return level.hide(self(*[level.aligned(each, len(shape)) for each in operands]))
 
-    def _record(self, out: Tensor, operands: list[Any], dtype: DType) -> None:
+    def _record(self, out: Tensor, operands: Sequence[Any], dtype: DType) -> None:
         parents: list[Node | None] = [None] * len(operands)
         saved: dict[str, Tensor] = {}
         scalars: dict[str, float] = {}

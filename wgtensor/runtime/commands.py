@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from wgtensor.errors import CompileError, DeviceError
@@ -24,6 +25,8 @@ _MAX_BATCH = 512
 _FIRST_BATCH = 32
 _MAX_SECONDS_IN_FLIGHT = 4 * MAX_SECONDS
 _MAX_BATCHES_IN_FLIGHT = 32
+
+_pipeline, _params, _seconds = attrgetter("pipeline"), attrgetter("params"), attrgetter("seconds")
 
 Copy = tuple[Buffer, int, Buffer, int, int]
 
@@ -70,7 +73,7 @@ class Commands:
             return
         limit = _MAX_BATCH if self._throttle() else _FIRST_BATCH
         while True:
-            if any(dispatch.pipeline.handle is None for dispatch in islice(self.ready, limit)):
+            if any(each.handle is None for each in set(map(_pipeline, islice(self.ready, limit)))):
                 self._compile_ready()
             with DeferredInterrupt():
                 self._submit_batch(limit)
@@ -128,14 +131,12 @@ class Commands:
         return DeviceError(self._device.failure)
 
     def _take_batch(self, limit: int) -> tuple[list[Dispatch], float]:
-        batch: list[Dispatch] = []
-        seconds, params_bytes = 0.0, 0
-        for dispatch in islice(self.ready, limit):
-            params_bytes += dispatch.pipeline.params_bytes
-            if batch and (seconds + dispatch.seconds > MAX_SECONDS or params_bytes > PARAMS_BYTES):
+        batch = list(islice(self.ready, limit))
+        while True:
+            seconds = sum(map(_seconds, batch))
+            if len(batch) == 1 or (seconds <= MAX_SECONDS and sum(map(len, map(_params, batch))) <= PARAMS_BYTES):
                 break
-            seconds += dispatch.seconds
-            batch.append(dispatch)
+            del batch[(3 * len(batch)) // 4 :]
         for _ in batch:
             self.ready.popleft()
         return batch, seconds
@@ -145,7 +146,7 @@ class Commands:
         device.check()
         try:
             batch, seconds = self._take_batch(limit)
-            params = b"".join([dispatch.params for dispatch in batch])
+            params = b"".join(map(_params, batch))
             if params != self._last_params:
                 device.write(device.params, 0, params)
                 self._last_params = params

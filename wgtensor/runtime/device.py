@@ -100,7 +100,7 @@ class Device:
         self.fault = Buffer(FAULT_BYTES, self._create_storage(FAULT_BYTES))
         self.no_fault = Buffer(FAULT_BYTES, self._create_storage(FAULT_BYTES))
         self.default_budget = hardware.default_budget(adapter)
-        self.pool = Pool(self._create_storage, self._destroy, self.default_budget)
+        self.pool = Pool(self._create_storage, self._destroy, self.default_budget, self.caps.binding_bytes)
         self.pipelines = Pipelines(self)
         self.tally = Tally(self) if adapter.backend == "Metal" else None
         self.commands = Commands(self)

@@ -4,35 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 from wgtensor import wgsl
 from wgtensor.dtypes import ELEMENTS, PACKED, WGSL_TYPES, DType, Element, device_bytes, float16, float32
 from wgtensor.layout import round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.pipelines import Pipeline
-from wgtensor.stream.instructions import Expression, Kernel
+from wgtensor.stream.instructions import Expression
+from wgtensor.stream.signature import WINDOWED, Apply, Field, Position, Scalar, Seed, Signature
 
 MAP_LANES = 256
-#: In place of a count of parts: the tensor is bound one window at a time.
-WINDOWED = 0
-
-
-class Signature(NamedTuple):
-    kernel: Kernel | None
-    #: The launch's tensors as (name, dtype, parts, writable), but for the one that is fused.
-    tensors: tuple[tuple[str, DType, int, bool], ...]
-    #: The launch's parameters as (name, WGSL type, or rank of a layout).
-    fields: tuple[tuple[str, str | int], ...]
-    reports_faults: bool
-    #: One line for each register: ("seed", dtype), ("scalar", type), ("position", type, rank),
-    #: (access, dtype, parts, rank) for a read, or (expression, *registers).
-    lines: tuple[tuple[Any, ...], ...]
-    #: (register, parts, the read whose buffer it overwrites or None).
-    stores: tuple[tuple[int, int, int | None], ...]
-    #: The register that the launch reads, when the steps come first.
-    result: int | None
-    width: int
 
 
 @dataclass
@@ -95,9 +76,7 @@ def window_length(caps: Capabilities) -> int:
 
 
 @lru_cache(maxsize=4096)
-def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
-    """`structure` is a `Signature` as a plain tuple, which is quicker to build."""
-    signature = Signature(*structure)
+def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
     kernel = signature.kernel
     widths, halves, counters = (kernel.widths, kernel.packed, kernel.atomic) if kernel else ({}, (), ())
     bindings = [
@@ -145,33 +124,33 @@ def pipeline_for(caps: Capabilities, structure: tuple[Any, ...]) -> Pipeline:
     )
 
 
-def _fused_source(
-    signature: Signature, bindings: list[_Binding], fields: list[tuple[str, str | int]]
-) -> tuple[str, dict[int, DType]]:
+def _fused_source(signature: Signature, bindings: list[_Binding], fields: list[Field]) -> tuple[str, dict[int, DType]]:
     """The steps' WGSL and each register's type. Adds what they need to `bindings` and `fields`."""
     lines: list[_Line] = []
     dtypes: dict[int, DType] = {}
     overwritten = {target for _, _, target in signature.stores}
-    fields.append(("fused_last", "u32"))
-    for number, (kind, *details) in enumerate(signature.lines):
+    fields.append(Field("fused_last", "u32"))
+    for number, line in enumerate(signature.lines):
         name = f"fused{number}"
-        if isinstance(kind, Expression):
-            dtypes[number] = kind.dtype
-            lines.append(_Line("step", WGSL_TYPES[kind.dtype], ELEMENTS[kind.dtype].rounding, kind, tuple(details)))
-        elif kind == "seed":
-            dtypes[number] = details[0]
-            lines.append(_Line(kind, WGSL_TYPES[details[0]], ELEMENTS[details[0]].rounding))
-        elif kind in ("scalar", "position"):
+        if isinstance(line, Apply):
+            dtype = dtypes[number] = line.expression.dtype
+            lines.append(_Line("step", WGSL_TYPES[dtype], ELEMENTS[dtype].rounding, *line))
+        elif isinstance(line, Seed):
+            dtypes[number] = line.dtype
+            lines.append(_Line("seed", WGSL_TYPES[line.dtype], ELEMENTS[line.dtype].rounding))
+        elif isinstance(line, Scalar):
             # A scalar is one word, so beside complex numbers it is real.
-            fields.append((name, "f32" if details[-1] == "vec2f" else details[-1]))
-            lines.append(_Line(kind, details[0]))
+            fields.append(Field(name, "f32" if line.type == "vec2f" else line.type))
+            lines.append(_Line("scalar", line.type))
+        elif isinstance(line, Position):
+            fields.append(Field(name, line.rank))
+            lines.append(_Line("position", line.type))
         else:
-            dtype, parts, rank = details
-            width = signature.width if kind in ("dense", "vector") else 1
-            bindings.append(_Binding(name, dtype, width, parts, number in overwritten, is_rounded=True))
-            if rank:
-                fields.append((name, rank))
-            lines.append(_Line(kind, WGSL_TYPES[dtype]))
+            width = signature.width if line.access in ("dense", "vector") else 1
+            bindings.append(_Binding(name, line.dtype, width, line.parts, number in overwritten, is_rounded=True))
+            if line.rank:
+                fields.append(Field(name, line.rank))
+            lines.append(_Line(line.access, WGSL_TYPES[line.dtype]))
     stores = []
     for register, parts, target in signature.stores:
         if target is None:
@@ -217,7 +196,7 @@ def _storage(binding: _Binding, caps: Capabilities) -> tuple[str, str, int]:
 
 
 def _label(signature: Signature) -> str:
-    labels = [line[0].label for line in signature.lines if isinstance(line[0], Expression)]
+    labels = [line.expression.label for line in signature.lines if isinstance(line, Apply)]
     if signature.kernel is not None:
         labels.insert(0 if signature.result is None else len(labels), signature.kernel.label)
     return "+".join(dict.fromkeys([label for label in labels if label != "copy"] or labels))

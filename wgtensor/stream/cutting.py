@@ -10,7 +10,8 @@ from wgtensor.layout import ceil_div, round_up
 from wgtensor.runtime.capabilities import Capabilities
 from wgtensor.runtime.commands import MAX_SECONDS, Dispatch
 from wgtensor.runtime.pipelines import Ranges
-from wgtensor.stream.codegen import WINDOWED, window_length
+from wgtensor.stream.codegen import window_length
+from wgtensor.stream.signature import WINDOWED
 from wgtensor.stream.values import Value
 
 #: The value behind each of a kernel's tensors, and its number of parts.

@@ -203,12 +203,26 @@ def _absorb_read(value: Value, caps: Capabilities) -> int:
     return parts if value.readers or value.is_held() else 2 * parts
 
 
+def _close_readers(launch: Launch, position: int, groups: list[Group]) -> None:
+    """Has steps that read a small part of what `launch` changes run first. Otherwise all of it would be copied."""
+    changed = launch.previous.values()
+    for group in reversed(groups):
+        if position - group.position > 4 * _MAX_DELAY and group.position >= 0:
+            return
+        is_open = group.steps and group.steps[-1].out.group is group
+        if is_open and any(x in changed and x.size > step.out.size for step in group.steps for x in step.reads):
+            group.close()
+
+
 def _place_launch(launch: Launch, position: int, groups: list[Group], caps: Capabilities) -> Group:
     bindings = _launch_bindings(launch, caps)
     fused = launch.inputs.get(launch.fuses or "")
     for value in launch.reads:
         if value.group is not None and (value is not fused or launch.reads.count(value) > 1):
             value.group.close()
+
+    if launch.previous:
+        _close_readers(launch, position, groups)
 
     if fused is not None and (group := fused.group) is not None:
         group.close()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, TypeAlias
@@ -131,15 +131,22 @@ WRAPAROUND = Fault(
 
 
 class Step:
-    """One elementwise expression over all of `out`."""
+    """One elementwise expression over all of `out`.
 
-    __slots__ = ("expression", "operands", "out", "reads")
+    `values` are all that an instruction reads or writes, and `form` is all else that its plan depends on.
+    """
 
-    def __init__(self, expression: Expression, operands: list[Operand], reads: list[Value], out: Value) -> None:
+    __slots__ = ("expression", "form", "operands", "out", "reads", "values")
+
+    def __init__(
+        self, expression: Expression, operands: list[Operand], reads: list[Value], out: Value, form: Hashable
+    ) -> None:
         self.expression = expression
         self.operands = operands
         self.reads = reads
         self.out = out
+        self.values = [*reads, out]
+        self.form = form
 
 
 @dataclass(slots=True, eq=False)
@@ -158,6 +165,8 @@ class Launch:
     fault: Fault | None
     #: The tensor that may fuse, if this launch covers all of it.
     fuses: str | None
+    values: list[Value]
+    form: Hashable
 
 
 Instruction: TypeAlias = Step | Launch

@@ -170,24 +170,28 @@ class Stream:
             if len(self._pending) >= _FLUSH_BEFORE_STEP and self._may_flush:
                 self.flush()
             operands: list[Operand] = []
-            reads = []
+            reads, form = [], [expression, in_place, *layouts]
+            is_plain = self.recorder is None
             for source, layout in zip(inputs, layouts, strict=True):
                 if source is None:
                     operands.append((None, layout))
+                    form.append(len(operands))
                 elif type(source) is bytes:
                     operands.append(source)
+                    form.append(source)
                 else:
-                    value = self._resolve(source._storage).value
+                    storage = source._storage
+                    value = (storage if is_plain and storage.error is None else self._resolve(storage)).value
                     reads.append(value)
                     operands.append((value, layout))
-            storage = self._resolve(out._storage)
+            storage = out._storage if is_plain and not in_place else self._resolve(out._storage)
             result = storage.successor() if in_place else storage.value
             if result.size:
                 if self._largest_capacity > self._planner.caps.binding_bytes:
                     self._check_step_bindings(expression, operands, result)
                 self._admit(result.capacity, expression.label)
                 # No call from here on: a signal's handler may follow any, and would find the write half made.
-                self._pending += (Step(expression, operands, reads, result),)
+                self._pending += (Step(expression, operands, reads, result, tuple(form)),)
             if in_place:
                 storage.value = result
                 out._storage.version += 1
@@ -222,37 +226,43 @@ class Stream:
                 self.observer(kernel.label, [*reads.values(), *changes, *params.values()], [*writes.values(), *changes])
             if len(self._pending) >= _FLUSH_BEFORE_LAUNCH and self._may_flush:
                 self.flush()
-            inputs = {name: self._resolve(view._storage).value for name, view in reads.items()}
-            outputs = {name: view._storage.value for name, view in writes.items()}
-            changed = {name: self._resolve(view._storage) for name, view in updates.items()}
-            previous = {name: storage.value for name, storage in changed.items()}
-            if len(set(previous.values())) < len(previous):
+            inputs, outputs, previous, changed = {}, {}, {}, {}
+            is_plain, moved, needed = self.recorder is None, 0, 0
+            for name, view in reads.items():
+                storage = view._storage
+                value = inputs[name] = (storage if is_plain and storage.error is None else self._resolve(storage)).value
+                moved += (view._layout.size if view._layout.size < value.size else value.size) * value.dtype.itemsize
+            for name, view in writes.items():
+                value = outputs[name] = view._storage.value
+                moved += view._layout.size * value.dtype.itemsize
+                needed += value.capacity
+            for name, view in updates.items():
+                storage = changed[name] = self._resolve(view._storage)
+                value, outputs[name] = storage.value, storage.successor()
+                previous[name] = value
+                moved += 2 * view._layout.size * value.dtype.itemsize
+                needed += value.capacity
+            if len(previous) > 1 and len(set(previous.values())) < len(previous):
                 raise ValueError(f"{kernel.label}: two of the tensors that it changes share memory")
-            outputs.update((name, storage.successor()) for name, storage in changed.items())
-            values = inputs | outputs
-            if self._has_complex and not kernel.takes_complex and any(x.dtype is complex64 for x in values.values()):
+            may_refuse = self._has_complex and not kernel.takes_complex
+            if may_refuse and any(value.dtype is complex64 for value in (inputs | outputs).values()):
                 raise not_for_complex(kernel.label)
-            views = {**reads, **writes, **updates}
-            if traffic is None:
-                traffic = 0
-                for name, value in values.items():
-                    elements = min(views[name]._layout.size, value.size) << (name in updates)
-                    traffic += elements * value.dtype.itemsize
-            fuses = kernel.fuses
-            if fuses is not None:
-                layout = views[fuses]._layout
-                fuses = fuses if layout.is_dense and layout.size == values[fuses].size else None
+            if (fuses := kernel.fuses) is not None:
+                place = (reads if fuses in reads else writes if fuses in writes else updates)[fuses]._layout
+                fuses = fuses if place.is_dense and place.size == (inputs.get(fuses) or outputs[fuses]).size else None
             if groups:
-                if self._largest_capacity > self._planner.caps.binding_bytes or len(values) > 7:
-                    whole = [
-                        value
-                        for name, value in values.items()
-                        if name not in kernel.streams or value.dtype in BOUND_WHOLE
-                    ]
-                    self._check_bindings(kernel.label, whole, len(values) - len(whole) + (fault is not None))
-                self._admit(sum([value.capacity for value in outputs.values()]), kernel.label)
-                read = [*inputs.values(), *previous.values()]
-                launch = Launch(kernel, groups, inputs, outputs, previous, read, params, flops, traffic, fault, fuses)
+                if self._largest_capacity > self._planner.caps.binding_bytes or len(inputs) + len(outputs) > 7:
+                    self._check_launch_bindings(kernel, inputs | outputs, fault is not None)
+                self._admit(needed, kernel.label)
+                traffic, read = moved if traffic is None else traffic, [*inputs.values(), *previous.values()]
+                # To a user's kernel, 0.0 and -0.0 may differ.
+                numbers = params.values() if kernel.source is None else map(repr, params.values())
+                names = (len(inputs), len(previous), *inputs, *outputs, *params)
+                form = (kernel, groups, flops, traffic, fault, fuses, names, *numbers)
+                values = [*read, *outputs.values()]
+                launch = Launch(
+                    kernel, groups, inputs, outputs, previous, read, params, flops, traffic, fault, fuses, values, form
+                )
                 self.expects_fault |= fault is not None
                 self._pending += (launch,)
                 for name in changed:
@@ -296,6 +306,10 @@ class Stream:
             len(reads) - len(whole) + (self.caps.parts(result.capacity) if result.dtype in BOUND_WHOLE else 1),
         )
 
+    def _check_launch_bindings(self, kernel: Kernel, values: dict[str, Value], reports_faults: bool) -> None:
+        whole = [value for name, value in values.items() if name not in kernel.streams or value.dtype in BOUND_WHOLE]
+        self._check_bindings(kernel.label, whole, len(values) - len(whole) + reports_faults)
+
     def _check_bindings(self, label: str, whole: list[Value], others: int) -> None:
         caps = self.caps
         needed = others + sum(caps.parts(value.capacity) for value in whole)
@@ -307,7 +321,7 @@ class Stream:
 
     def _admit(self, nbytes: int, label: str) -> None:
         """Refuses at the user's call what could exceed the budget, so that a flush never has to."""
-        device = self.device
+        device = self._device or self.open()
         if device.failure is not None:
             device.check()
         pool = device.pool
@@ -337,7 +351,7 @@ class Stream:
                     self._pending[:0] = self._stalled
                     self._stalled, self._pending_bytes = [], 0
                     try:
-                        self._stalled = self._planner.plan(self._pending, device.commands.ready)
+                        self._stalled = self._planner.plan_flush(self._pending, device.commands.ready)
                     except Exception as error:
                         device.fail(f"queued work was lost to an error: {error!r}")
                         raise

@@ -18,6 +18,7 @@ from wgtensor.ops.op import intercepted
 from wgtensor.stream import Fault, Kernel, stream
 from wgtensor.stream.codegen import pipeline_for
 from wgtensor.stream.instructions import Signed
+from wgtensor.stream.signature import Argument, Field, Signature
 from wgtensor.wgsl.user.bounds import clamp_indices
 from wgtensor.wgsl.user.forms import SCALAR, Form
 from wgtensor.wgsl.user.tokens import SourceError, refuse_unchecked_access, without_comments
@@ -139,7 +140,9 @@ class UserKernel:
         """Builds the pipeline that the planner will ask for. At a flush, an error would lose the whole batch."""
         caps = stream.caps
         bound = tuple(
-            (name, each._storage.value.dtype, caps.parts(each._storage.value.capacity), number >= len(self._inputs))
+            Argument(
+                name, each._storage.value.dtype, caps.parts(each._storage.value.capacity), number >= len(self._inputs)
+            )
             for number, (name, each) in enumerate(tensors.items())
         )
         needed = sum(parts for _, _, parts, _ in bound) + 1
@@ -148,7 +151,9 @@ class UserKernel:
                 f"{self.name}: needs {needed} bindings and {self._lanes} lanes in a workgroup; the limits on this "
                 f"adapter are {caps.max_bindings} and {caps.max_lanes}"
             )
-        fields = tuple((name, WGSL_TYPES[self._params.get(name, dtypes.uint32)]) for name in (*params, "fault_site"))
+        fields = tuple(
+            Field(name, WGSL_TYPES[self._params.get(name, dtypes.uint32)]) for name in (*params, "fault_site")
+        )
         try:
             self._build(self._kernel, bound, fields)
         except CompileError:
@@ -156,8 +161,8 @@ class UserKernel:
             self._build(self._framed(self._code), bound, fields)
             raise
 
-    def _build(self, kernel: Kernel, bound: tuple[Any, ...], fields: tuple[Any, ...]) -> None:
-        pipeline = pipeline_for(stream.caps, (kernel, bound, fields, True, (), (), None, 1))
+    def _build(self, kernel: Kernel, bound: tuple[Argument, ...], fields: tuple[Field, ...]) -> None:
+        pipeline = pipeline_for(stream.caps, Signature(kernel, bound, fields, reports_faults=True))
         if pipeline.handle is None:
             try:
                 stream.device.pipelines.compile([pipeline])

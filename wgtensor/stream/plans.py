@@ -1,0 +1,130 @@
+"""Remembers how a flush was planned, so that a later one of the same structure only needs its buffers."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, MutableSequence, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from wgtensor.runtime.commands import Dispatch
+from wgtensor.runtime.pool import Buffer, Pool
+from wgtensor.stream.drafting import Draft
+from wgtensor.stream.instructions import Instruction
+from wgtensor.stream.values import Value
+
+
+def structure(instructions: list[Instruction]) -> tuple[Hashable, list[Value]]:
+    """All that planning depends on, and the values in the order that it numbers them."""
+    uses = [value for instruction in instructions for value in instruction.values]
+    numbers = dict(zip(dict.fromkeys(uses), itertools.count()))
+    facts = [
+        (value.size, value.dtype, value.buffer is None, (home := value.home()) is not None and home.value is value)
+        for value in numbers
+    ]
+    forms = [instruction.form for instruction in instructions]
+    return (tuple(forms), tuple(map(numbers.__getitem__, uses)), tuple(facts)), list(numbers)
+
+
+class _Planned(NamedTuple):
+    """One group, with its values by number."""
+
+    bound: list[int]
+    #: By result, the value whose buffer it takes over.
+    takeovers: dict[int, int]
+    dispatches: list[Dispatch]
+
+
+class Notes:
+    """What the planner does with one flush. It keeps alive no value that the planner would let go."""
+
+    def __init__(self, values: list[Value]) -> None:
+        self._numbers = {id(value): number for number, value in enumerate(values)}
+        self.capacities = [value.capacity for value in values]
+        self.existing = [number for number, value in enumerate(values) if value.buffer is not None]
+        #: Their storages too, which the collector might otherwise free while the plan is being made.
+        self.held = {number: value.home() for number, value in enumerate(values) if value.is_held()}
+        self.groups: list[_Planned] = []
+
+    def add(self, draft: Draft, dispatches: list[Dispatch]) -> None:
+        numbers = self._numbers
+        takeovers = {numbers[id(new)]: numbers[id(old)] for new, old in draft.takeovers}
+        self.groups.append(_Planned([numbers[id(value)] for value in draft.bound], takeovers, dispatches))
+
+
+class Plan:
+    """Dispatches on numbered slots: the fault record, then the values that have buffers, then borrowed buffers."""
+
+    def __init__(self, notes: Notes, kernels: int) -> None:
+        self.kernels = kernels
+        last_use = {
+            number: index
+            for index, group in enumerate(notes.groups)
+            for number in (*group.bound, *group.takeovers, *group.takeovers.values())
+        }
+        self._inputs = [number for number in notes.existing if number in last_use]
+        self._dead_inputs = [number for number in self._inputs if number not in notes.held]
+        self._borrowed: list[int] = []
+        self._dispatches: list[tuple[Dispatch, Callable[[list[Buffer]], Any]]] = []
+        self._peak = in_use = 0
+        slots = {number: slot for slot, number in enumerate(self._inputs, 1)}
+        free: defaultdict[int, list[int]] = defaultdict(list)
+        for index, (bound, takeovers, dispatches) in enumerate(notes.groups):
+            slots.update({new: slots[old] for new, old in takeovers.items()})
+            for number in bound:
+                if number not in slots:
+                    slots[number] = self._slot(free, notes.capacities[number])
+                    in_use += notes.capacities[number]
+            self._peak = max(self._peak, in_use)
+            used = [slots[number] for number in bound]
+            for each in dispatches:
+                self._dispatches.append((each, _picker(used + [0] * (len(each.buffers) - len(used)))))
+            for number in dict.fromkeys((*bound, *takeovers)):
+                if last_use[number] == index and number not in notes.held and number not in takeovers.values():
+                    free[notes.capacities[number]].append(slots[number])
+                    in_use -= notes.capacities[number]
+        self._results = [(number, slots[number]) for number in slots.keys() - self._inputs if number in notes.held]
+        self._returned = [slot for each in free.values() for slot in each]
+
+    def _slot(self, free: defaultdict[int, list[int]], capacity: int) -> int:
+        if free[capacity]:
+            return free[capacity].pop()
+        self._borrowed.append(capacity)
+        return len(self._inputs) + len(self._borrowed)
+
+    def follow(self, values: Sequence[Value], pool: Pool, fault: Buffer, ready: MutableSequence[Dispatch]) -> bool:
+        """Plans `values`' instructions into `ready`. If there is no memory for that, it changes nothing."""
+        borrowed = pool.take_all(self._borrowed, self._peak)
+        if borrowed is None:
+            return False
+        buffers: list[Any] = [fault, *[values[number].buffer for number in self._inputs], *borrowed]
+        ready.extend(
+            [
+                Dispatch(
+                    each.pipeline,
+                    pick(buffers),
+                    each.ranges,
+                    each.params,
+                    each.groups,
+                    each.seconds,
+                    each.flops,
+                    each.traffic,
+                )
+                for each, pick in self._dispatches
+            ]
+        )
+        for number in self._dead_inputs:
+            values[number].buffer = None
+        lend = pool.lend
+        for number, slot in self._results:
+            value = values[number]
+            value.buffer = buffers[slot]
+            lend(buffers[slot], value)
+        for slot in self._returned:
+            pool.give_back(buffers[slot])
+        return True
+
+
+def _picker(slots: list[int]) -> Callable[[list[Buffer]], Any]:
+    return itemgetter(*slots) if len(slots) > 1 else lambda buffers: tuple([buffers[slot] for slot in slots])

@@ -66,7 +66,10 @@ def read_rows(table: Tensor, rows: Tensor, axes: Shape = (0,), position: int = 0
     wants_vectors = out.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
     stage = kernel("index/move.wgsl", label, vec4=vec4, fuses="picked", takes_complex=True, gathers=True)
-    stream.launch(stage, groups, reads={"table": table, "rows": rows}, writes={"picked": out}, params=params)
+    reads = {"table": table, "rows": rows}
+    stream.launch(
+        stage, groups, reads=reads, writes={"picked": out}, params=params, traffic=2 * out.nbytes + rows.nbytes
+    )
     return out
 
 
@@ -78,7 +81,8 @@ def write_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,), 
     wants_vectors = values.size >= stream.caps.vector_threshold
     params, groups, vec4 = _move_params(table._layout, rows.shape, axes, position, wants_vectors)
     stage = kernel("index/move.wgsl", "scatter", vec4=vec4, fuses="picked", takes_complex=True, gathers=False)
-    stream.launch(stage, groups, reads={"picked": values, "rows": rows}, updates={"table": table}, params=params)
+    reads, traffic = {"picked": values, "rows": rows}, 2 * values.nbytes + rows.nbytes
+    stream.launch(stage, groups, reads=reads, updates={"table": table}, params=params, traffic=traffic)
     return table
 
 
@@ -117,7 +121,13 @@ def add_to_rows(table: Tensor, rows: Tensor, values: Tensor, axes: Shape = (0,),
         )
         groups = ceil_div(count * within.size, 256)
         stream.launch(
-            stage, groups, reads=reads, writes=writes, updates={"table": table}, params=params | {"count": count}
+            stage,
+            groups,
+            reads=reads,
+            writes=writes,
+            updates={"table": table},
+            params=params | {"count": count},
+            traffic=12 * count * width,
         )
         if not writes:
             return table

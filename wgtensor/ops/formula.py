@@ -119,7 +119,7 @@ class Formula(Op):
                 operands = tuple(zip(_NAMES, types, strict=False))
                 result = dtypes.bool_ if self._predicate else dtype
                 self._resolved[given] = dtype, expression(self.name, code, operands, result)
-                if dtypes.has_gradients(given):
+                if dtypes.is_float(given):
                     self._float_code[given] = self._resolved[given][1]
                 return self._resolved[given]
         raise TypeError(f"{self.name}: not defined for {given}")

@@ -181,22 +181,19 @@ class Pass:
 
     def _pass_on(self, node: Node, gradient: Any, results: Sequence[Any]) -> None:
         sums, wanted = self._sums, self._wanted
-        if len(results) == 1 and type(results[0]) is not PartialGradient:
-            (parent,) = node.parents
-            if results[0] is not None and parent is not None and parent in wanted:
-                sums.add(parent, results[0], node.name)
+        if PartialGradient not in map(type, results):
+            for parent, result in zip(node.parents, results, strict=True):
+                if result is not None and parent is not None and parent in wanted:
+                    sums.add(parent, result, node.name)
             return
-        # Results may be views of one another, so all count as in use until each has found its place.
-        has_partial = False
-        for result in results:
+        # A partial gradient changes a total in place, so what it has still to read must count as in use.
+        for result in (gradient, *results):
             sums.hold(result)
-            has_partial |= type(result) is PartialGradient
-        sums.hold(gradient, has_partial)
         for parent, result in zip(node.parents, results, strict=True):
             if result is not None and parent is not None and parent in wanted:
                 sums.add(parent, result, node.name)
             sums.hold(result, -1)
-        sums.hold(gradient, -has_partial)
+        sums.hold(gradient, -1)
 
     def _hooked(self, node: Node, gradient: Tensor, fills_grad: bool) -> Tensor:
         sums = self._sums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
@@ -80,9 +81,10 @@ def example_bounds(segments: Tensor) -> Tensor:
     return out
 
 
-def _strides(name: str, x: Tensor, width: int) -> dict[str, Param]:
-    """Where the rows of `x` lie, in vectors of `width` elements."""
-    start, batch, head, step = (each // width for each in (x._layout.offset, *x._layout.strides[:3]))
+@lru_cache(maxsize=1024)
+def _strides(name: str, place: layout.Layout, width: int) -> dict[str, Param]:
+    """Where the rows of a tensor lie, in vectors of `width` elements."""
+    start, batch, head, step = (each // width for each in (place.offset, *place.strides[:3]))
     return {f"{name}_start": start, f"{name}_batch": batch, f"{name}_head": head, f"{name}_step": step}
 
 
@@ -115,7 +117,7 @@ class Attention(NamedTuple):
             ceil_div(sizes["rows"], 32),
             reads={"y": out, "g": inputs["g"], "statistics": statistics},
             writes={"out": with_delta},
-            params={**sizes, **_strides("y", out, 4), **_strides("g", inputs["g"], 4)},
+            params={**sizes, **_strides("y", out._layout, 4), **_strides("g", inputs["g"]._layout, 4)},
         )
         dq, dk, dv = gradients["dq"], gradients["dk"], gradients["dv"]
         self._launch("keys", inputs, with_delta, {"dk": dk, "dv": dv}, is_new=True)
@@ -144,14 +146,14 @@ class Attention(NamedTuple):
             "softcap": softcap or 0.0,
         }
         for name, x in (inputs | results).items():
-            params |= _strides(name, x, 4 if name in results else plan.width)
+            params |= _strides(name, x._layout, 4 if name in results else plan.width)
         reads = inputs | ({} if stage == "forward" else {"statistics": statistics})
         writes = {"statistics": statistics} if stage == "forward" else {}
         if self.mask is not None:
             reads["mask"] = self.mask
             # The kernels step along every axis of the scores, so an axis of size 1 needs a stride of 0.
-            mask = with_layout(self.mask, layout.broadcast(self.mask._layout, self.mask.shape, "attention"))
-            params |= _strides("mask", mask, 1) | {"mask_key": mask._layout.strides[3]}
+            mask = layout.broadcast(self.mask._layout, self.mask.shape, "attention")
+            params |= _strides("mask", mask, 1) | {"mask_key": mask.strides[3]}
         if self.examples is not None:
             reads["examples"] = self.examples
             params["examples_batch"] = keys if self.examples.shape[0] > 1 else 0

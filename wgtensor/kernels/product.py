@@ -132,7 +132,7 @@ def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> T
     `a`'s type picks the arithmetic, and a float `b` may be stored in any other way. `shape` is the result's, if
     another is wanted for the same elements. It may also be wider than n, and the extra columns then hold no meaning.
     """
-    *batch, m, k = a.shape
+    *batch, m, k = a._layout.shape
     shape = (*batch, m, b.shape[-1]) if shape is None else shape
     size = math.prod(shape)
     if size == 0 or k == 0:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType
@@ -45,37 +45,56 @@ def reduce(x: Tensor, combine: Combine, axes: Shape, dtype: DType | None = None,
         real, imaginary = (reduce(part, combine, axes, scale=scale) for part in parts)
         return compute("sum", ComplexCode("vec2f(a, b)"), x.dtype, a=real, b=imaginary)
     dtype = x.dtype if dtype is None else dtype
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    low, high = _RANGES[dtypes.kind_of(x.dtype)]
-    identity = {"sum": 0, "prod": 1, "max": low, "min": high}[combine]
-    if x.size == 0:
+    shape, identity, order, passes = _passes(stream.caps, x._layout.shape, x.dtype, combine, axes, dtype, scale)
+    if x._layout.size == 0:
         return filled(shape, identity * scale if dtypes.is_float(dtype) else identity, dtype)
-    reduced = sorted(axis for axis in axes if x.shape[axis] > 1)
-    if not reduced:
+    if not passes:
         return converted(x if scale == 1.0 else with_layout(x, x._layout) * scale, dtype)
+    x = dense(x if order is None else with_layout(x, layout.permute(x._layout, order)))
+    for stage, groups, params, out_shape, out_dtype in passes:
+        out = allocate(out_shape, out_dtype)
+        stream.launch(stage, groups, reads={"x": x}, writes={"out": out}, params=params, flops=x._layout.size)
+        x = out
+    return x
 
-    count = math.prod(x.shape[axis] for axis in reduced)
-    inner = math.prod(x.shape[reduced[-1] + 1 :])
-    if math.prod(x.shape[reduced[0] :]) != count * inner:
-        # Kept axes lie between reduced ones. The copy that moves them fuses into the kernel's loads.
-        outer = [axis for axis in range(reduced[-1]) if axis not in reduced]
-        x = with_layout(x, layout.permute(x._layout, (*outer, *reduced, *range(reduced[-1] + 1, x.ndim))))
-    x = dense(x)
-    rows = x.size // (count * inner)
-    partial = dtypes.float32 if dtypes.is_float(dtype) else dtype
-    (identity_bits,) = struct.unpack("<I", dtypes.scalar_bits(identity, partial, combine))
-    while True:
-        stage, groups, chunks, params = _stage(stream.caps, combine, dtypes.is_float(x.dtype), rows, count, inner)
-        is_last = chunks == 1
-        out = allocate(shape, dtype) if is_last else allocate((rows, chunks, inner), partial)
-        params = params | {"identity": identity_bits, "scale": scale if is_last else 1.0}
-        stream.launch(stage, groups, reads={"x": x}, writes={"out": out}, params=params, flops=x.size)
-        if is_last:
-            return out
-        x, count = out, chunks
+
+class _Pass(NamedTuple):
+    kernel: Kernel
+    groups: int
+    params: dict[str, Any]
+    shape: Shape
+    dtype: DType
 
 
 @lru_cache(maxsize=4096)
+def _passes(
+    caps: Capabilities, given: Shape, source: DType, combine: Combine, axes: Shape, dtype: DType, scale: float
+) -> tuple[Shape, float, Shape | None, list[_Pass]]:
+    """The result's shape, the value of an empty one, the order that the axes must first be put in, and the launches."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(given))
+    low, high = _RANGES[dtypes.kind_of(source)]
+    identity = {"sum": 0, "prod": 1, "max": low, "min": high}[combine]
+    reduced = sorted(axis for axis in axes if given[axis] > 1)
+    if 0 in given or not reduced:
+        return shape, identity, None, []
+    count, inner = math.prod(given[axis] for axis in reduced), math.prod(given[reduced[-1] + 1 :])
+    order = None
+    if math.prod(given[reduced[0] :]) != count * inner:
+        # Kept axes lie between reduced ones. The copy that moves them fuses into the kernel's loads.
+        outer = [axis for axis in range(reduced[-1]) if axis not in reduced]
+        order = (*outer, *reduced, *range(reduced[-1] + 1, len(given)))
+    rows, partial = math.prod(given) // (count * inner), dtypes.float32 if dtypes.is_float(dtype) else dtype
+    (identity_bits,) = struct.unpack("<I", dtypes.scalar_bits(identity, partial, combine))
+    passes = []
+    while count > 1:
+        stage, groups, count, sizes = _stage(caps, combine, dtypes.is_float(source), rows, count, inner)
+        params = sizes | {"identity": identity_bits, "scale": float(scale) if count == 1 else 1.0}
+        passes.append(
+            _Pass(stage, groups, params, *((shape, dtype) if count == 1 else ((rows, count, inner), partial)))
+        )
+    return shape, identity, order, passes
+
+
 def _stage(
     caps: Capabilities, combine: Combine, is_float: bool, rows: int, count: int, inner: int
 ) -> tuple[Kernel, int, int, dict[str, int]]:

@@ -204,13 +204,15 @@ def _absorb_read(value: Value, caps: Capabilities) -> int:
 
 
 def _close_readers(launch: Launch, position: int, groups: list[Group]) -> None:
-    """Has steps that read a small part of what `launch` changes run first. Otherwise all of it would be copied."""
+    """Has work that reads a small part of what `launch` changes run first. Otherwise all of it would be copied."""
     changed = launch.previous.values()
     for group in reversed(groups):
         if position - group.position > 4 * _MAX_DELAY and group.position >= 0:
             return
-        is_open = group.steps and group.steps[-1].out.group is group
-        if is_open and any(x in changed and x.size > step.out.size for step in group.steps for x in step.reads):
+        last = group.steps[-1].out if group.steps else group.seed
+        if last is None or last.group is not group:
+            continue
+        if any(value in changed and value.size > last.size for each in group.instructions() for value in each.reads):
             group.close()
 
 

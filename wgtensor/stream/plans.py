@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, MutableSequence, Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from wgtensor.runtime.commands import Dispatch
@@ -14,17 +14,19 @@ from wgtensor.stream.drafting import Draft
 from wgtensor.stream.instructions import Instruction
 from wgtensor.stream.values import Value
 
+_form, _dtype = attrgetter("form"), attrgetter("dtype")
+
 
 def structure(instructions: list[Instruction]) -> tuple[Hashable, list[Value]]:
     """All that planning depends on, and the values in the order that it numbers them."""
     uses = [value for instruction in instructions for value in instruction.values]
     numbers = dict(zip(dict.fromkeys(uses), itertools.count()))
-    facts = [
-        (value.size, value.dtype, value.buffer is None, (home := value.home()) is not None and home.value is value)
+    states = [
+        4 * value.size + 2 * (value.buffer is None) + ((home := value.home()) is not None and home.value is value)
         for value in numbers
     ]
-    forms = [instruction.form for instruction in instructions]
-    return (tuple(forms), tuple(map(numbers.__getitem__, uses)), tuple(facts)), list(numbers)
+    forms, types = tuple(map(_form, instructions)), tuple(map(_dtype, numbers))
+    return (forms, tuple(map(numbers.__getitem__, uses)), tuple(states), types), list(numbers)
 
 
 class _Planned(NamedTuple):

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from wgtensor.stream.recorder import Recorder
 
 # The queue is flushed before a launch, where chains of steps end anyway, or else at the higher count.
-_FLUSH_BEFORE_LAUNCH = 48
+_FLUSH_BEFORE_LAUNCH = 96
 _FLUSH_BEFORE_STEP = 256
 _NOTHING: Mapping[str, Any] = {}
 

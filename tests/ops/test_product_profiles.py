@@ -13,7 +13,9 @@ import wgtensor as wg
 from tests.ops import test_convolution
 from tests.ops.test_products import check, with_choice
 from wgtensor import wgsl
+from wgtensor.kernels.product import product
 from wgtensor.kernels.tilings import Choice, speeds
+from wgtensor.nn.frozen import frozen_weight
 from wgtensor.ops.neural import convolution
 from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.runtime.profiles import AMD_RDNA, APPLE, INTEL_ARC, NVIDIA, PROFILES
@@ -91,6 +93,17 @@ def test_convolutions_reach_float32_fragments(monkeypatch):
     monkeypatch.setattr(convolution, "_TILED_FROM", 0)
     with on_fragments(APPLE, APPLE.fragments[0]):
         assert "conv2d_matrices" in labels_of(lambda: test_convolution.check("groups"))
+
+
+@pytest.mark.slow
+def test_fragments_unpack_a_quantised_operand():
+    random = np.random.default_rng(0)
+    x, values = random.normal(size=(24, 136)).astype("f2"), random.normal(size=(40, 136))
+    weight = frozen_weight(values.shape, "nf4", values.__getitem__)
+    with on_fragments(INTEL_ARC, INTEL_ARC.fragments[0]), wg.profile() as profile:
+        out = product(wg.tensor(x), weight.T, wg.float32)
+    assert "matmul_matrices" in str(profile)
+    np.testing.assert_allclose(out.numpy(), x.astype(float) @ weight.numpy().astype("f2").T, atol=3e-2)
 
 
 def test_float32_fragments_leave_misaligned_operands_to_tiles():

@@ -13,6 +13,7 @@ from wgtensor.runtime.profiles import Tiling
 Mode: TypeAlias = Literal["k", "side", "k_scalars", "side_scalars"]
 # What a quantised operand's accessors take.
 _LEVELS_BYTES = 64
+_SCALE_LEVELS_BYTES = 1024
 
 
 class Load(NamedTuple):
@@ -93,7 +94,7 @@ class Tile:
 
     @property
     def workgroup_bytes(self) -> int:
-        return 16 * self.memory + 2 * _LEVELS_BYTES
+        return 16 * self.memory + 2 * _LEVELS_BYTES + (_SCALE_LEVELS_BYTES if self.tiling.family == "matrices" else 0)
 
     @property
     def rows_at_once(self) -> int:

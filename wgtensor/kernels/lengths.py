@@ -40,21 +40,31 @@ def _layer(caps: Capabilities, identity: Hashable) -> Layer:
 class Chooser:
     """Picks the tiling for each call of one product. `kind` is whatever else decides its shader."""
 
-    def __init__(self, caps: Capabilities, on_matrices: bool, sizes: Sizes, length_is_k: bool, kind: Hashable) -> None:
+    def __init__(
+        self,
+        caps: Capabilities,
+        on_matrices: bool,
+        sizes: Sizes,
+        length_is_k: bool,
+        kind: Hashable,
+        unpacks: bool = False,
+    ) -> None:
         length, longest = (
             (sizes.k, sizes._replace(k=_LENGTHS[-1])) if length_is_k else (sizes.m, sizes._replace(m=_LENGTHS[-1]))
         )
         #: Best first. The sizes alone decide them, so a result never depends on what ran before.
-        self.choices = choices = candidates(caps, on_matrices, sizes)
+        self.choices = choices = candidates(caps, on_matrices, sizes, unpacks=unpacks)
         if length in _LENGTHS and sizes.batch == 1 and sizes.m * sizes.n * sizes.k >= _LARGE_WEIGHT * length:
-            is_split = candidates(caps, on_matrices, longest)[0].k_chunk < longest.k
+            is_split = candidates(caps, on_matrices, longest, unpacks=unpacks)[0].k_chunk < longest.k
             wanted = range(2, FEW_SPLITS + 1) if is_split else (1,)
             self.choices = tuple(each for each in choices if ceil_div(sizes.k, each.k_chunk) in wanted) or choices
         self._layer = _layer(caps, (on_matrices, longest, kind))
         best = self.choices[0]
         self._seconds = {
             tiling: estimated_seconds(caps, Choice(tiling, best.k_chunk), speed, sizes)
-            for tiling, speed in ({} if best.tiling.family == "cpu" else speeds(caps, on_matrices)).items()
+            for tiling, speed in (
+                {} if best.tiling.family == "cpu" else speeds(caps, on_matrices, unpacks=unpacks)
+            ).items()
         }
 
     def choose(self, will_repeat: bool) -> Choice:

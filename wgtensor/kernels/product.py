@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import DType, float32, is_float
+from wgtensor.dtypes import PACKED, DType, float32, is_float
 from wgtensor.kernels import geometry
 from wgtensor.kernels.core import allocate, compute, converted, filled, overwrite, with_layout
 from wgtensor.kernels.lengths import FEW_SPLITS, Chooser
@@ -74,7 +74,7 @@ def _route(
     # A weight's gradient takes its first operand transposed, and sums over the batch's rows.
     length_is_k = modes[0].startswith("side")
     sizes = Sizes(a.batch.size, m, n, k)
-    return _Tiled(problem, Chooser(caps, on_matrices, sizes, length_is_k, (modes, dtype, b_stored)))
+    return _Tiled(problem, Chooser(caps, on_matrices, sizes, length_is_k, (modes, dtype, b_stored), b_stored in PACKED))
 
 
 def _tuned(caps: Capabilities, route: _Tiled, a: Tensor, b: Tensor) -> Choice:

@@ -15,6 +15,8 @@ _DISPATCH_SECONDS = 4e-6
 # Mesa stops an invocation after 65,535 loop trips.
 _MAX_STEPS = 32768
 _SPLITS = (*range(1, 17), 22, 26, 33, 44, 66, 132, 264)
+# Unpacking a quantised column costs fragments as much as multiplying it by this many more rows.
+_UNPACKING_ROWS = 64
 _MAX_PARTS_BYTES = 1 << 26
 
 
@@ -53,13 +55,24 @@ def _fitting(caps: Capabilities, on_matrices: bool, is_convolution: bool) -> dic
     return {t: speed for t, speed in listed.items() if (t.family == "matrices") == on_matrices and _fits(caps, t)}
 
 
-def speeds(caps: Capabilities, on_matrices: bool, is_convolution: bool = False) -> dict[Tiling, Speed]:
-    """The profile's tilings that fit this device, with what was measured of them."""
-    return {
+def speeds(
+    caps: Capabilities, on_matrices: bool, is_convolution: bool = False, unpacks: bool = False
+) -> dict[Tiling, Speed]:
+    """The profile's tilings that fit this device, with their measured speeds. `unpacks` is for a quantised operand."""
+    found = {
         tiling: speed._replace(gigaflops=rate / caps.cores / 1e9) if rate else speed
         for tiling, speed in _fitting(caps, on_matrices, is_convolution).items()
         if (rate := caps.measured.get(tiling)) != 0
     }
+    return dict(_while_unpacking(caps, *each) for each in found.items()) if unpacks and on_matrices else found
+
+
+def _while_unpacking(caps: Capabilities, tiling: Tiling, speed: Speed) -> tuple[Tiling, Speed]:
+    """A wide tile is stood on end, so that each element that it unpacks serves more rows."""
+    family, rows, columns, depth, lane_rows, lane_columns = tiling
+    if columns > rows and _fits(caps, tall := Tiling(family, columns, rows, depth, lane_columns, lane_rows)):
+        tiling = tall
+    return tiling, speed._replace(gigaflops=speed.gigaflops * tiling.rows / (tiling.rows + _UNPACKING_ROWS))
 
 
 def _cpu_tilings(m: int, k: int) -> list[Tiling]:
@@ -81,7 +94,9 @@ def estimated_seconds(caps: Capabilities, choice: Choice, speed: Speed, sizes: S
 
 
 @lru_cache(maxsize=4096)
-def candidates(caps: Capabilities, on_matrices: bool, sizes: Sizes, is_convolution: bool = False) -> tuple[Choice, ...]:
+def candidates(
+    caps: Capabilities, on_matrices: bool, sizes: Sizes, is_convolution: bool = False, unpacks: bool = False
+) -> tuple[Choice, ...]:
     """Ways to run a product, with the one that should be fastest first."""
     batch, m, n, k = sizes
     if caps.is_cpu and not on_matrices:
@@ -89,7 +104,7 @@ def candidates(caps: Capabilities, on_matrices: bool, sizes: Sizes, is_convoluti
     fewest = ceil_div(k, _MAX_STEPS * 8)
     most = min(min(caps.binding_bytes, _MAX_PARTS_BYTES) // (4 * batch * m * n), max(k // 64, 2))
     timed = {}
-    for tiling, speed in speeds(caps, on_matrices, is_convolution).items():
+    for tiling, speed in speeds(caps, on_matrices, is_convolution, unpacks).items():
         for splits in _SPLITS:
             if splits == 1 or splits <= most:
                 choice = Choice(tiling, round_up(ceil_div(k, splits * fewest), tiling.depth))

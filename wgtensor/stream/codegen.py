@@ -94,7 +94,10 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
     if kernel is None:
         body = wgsl.render("core/map.wgsl", lanes=MAP_LANES, width=signature.width)
     else:
-        body = kernel.source or wgsl.render(kernel.template, caps=caps, dtypes=dtypes, **kernel.constants)
+        quantised = {binding.name for binding in bindings if binding.dtype in PACKED}
+        body = kernel.source or wgsl.render(
+            kernel.template, caps=caps, dtypes=dtypes, quantised=quantised, **kernel.constants
+        )
     # Directives must come first in a module, wherever the template put them.
     directives = [line for line in body.splitlines() if line.startswith(("enable ", "diagnostic(", "requires "))]
     body = "\n".join("" if line in directives else line for line in body.splitlines()) + "\n"

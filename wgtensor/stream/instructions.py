@@ -76,7 +76,8 @@ def kernel(
     workgroup memory.
 
     Args:
-        template: The file under `wgsl/`. It sees `constants`, `caps`, and `dtypes` by tensor name.
+        template: The file under `wgsl/`. It sees `constants`, `caps`, `dtypes` by tensor name, and the names of the
+            `quantised` tensors.
         label: The name in profiles and errors.
         vec4: Tensors whose accessors take and count vectors of four elements.
         vec8: Float tensors that are read eight elements at a time, as the two columns of a `mat2x4f`.

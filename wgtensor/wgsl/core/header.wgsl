@@ -59,6 +59,7 @@ var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}_part{
 {% endfor %}
 {{ {"plain": plain, "pairs": pairs, "packed": packed}[tensor.accessors].accessors(tensor, name, name ~ "_fetch" in names) -}}
 {{ packed.levels(tensor, name, name ~ "_prepare" in names) -}}
+{{ packed.scale_levels(tensor, name, name ~ "_prepare_scales" in names) -}}
 {% endfor %}
 {% if fault_binding %}
 

@@ -100,16 +100,31 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
     var sums: Block;
 
 {% block steps %}
+{% set unpacks = "b" in quantised %}
+{% if unpacks %}
+    b_prepare_scales(lane, LANES);
+{% endif %}
     load_first_step(tile, lane);
     workgroupBarrier();
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
         prefetch(tile, k_next, lane);
 {% for k in range(0, t.depth, units.k) %}
+{% if unpacks and loop.last %}
+        // Here the unpacking overlaps the multiplications. Between the barriers nothing would hide it.
+        let unpacked = array({% for turn in range(g.b.turns) %}b_vector({{ turn }}u), {% endfor %});
+{% endif %}
         multiply(&sums, corner, {{ k }}u);
 {% endfor %}
         // One deep panel with two barriers is faster than two shallow ones with one.
         workgroupBarrier();
+{% if unpacks %}
+        a_stash(0u, lane);
+{% for turn in range(g.b.turns) %}
+        if b_moves(lane, {{ turn }}u) { b_store(0u, b_corner(lane, {{ turn }}u), unpacked[{{ turn }}]); }
+{% endfor %}
+{% else %}
         stash(0u, lane);
+{% endif %}
         workgroupBarrier();
     }
 {% endblock %}

@@ -33,6 +33,28 @@ fn {{ name }}_prepare(lane: u32) {}
 {% endif %}
 {% endmacro %}
 
+{# `_scale_level` for nested scales. A kernel may have its lanes call `_prepare_scales` just before `_prepare`. #}
+{% macro scale_levels(tensor, name, is_prepared) %}
+{% set is_nested = tensor.element.packing and tensor.element.packing.is_nested %}
+{% if is_nested and is_prepared %}
+var<workgroup> {{ name }}_scale_levels: array<f32, 256>;
+fn {{ name }}_scale_level(code: u32) -> f32 {
+    return {{ name }}_scale_levels[code & 255u];
+}
+fn {{ name }}_prepare_scales(lane: u32, lanes: u32) {
+    for (var code = lane; code < 256u; code += lanes) {
+        {{ name }}_scale_levels[code] = bitcast<f32>({{ name }}_item(16u + code));
+    }
+}
+{% elif is_nested %}
+fn {{ name }}_scale_level(code: u32) -> f32 {
+    return bitcast<f32>({{ name }}_item(16u + (code & 255u)));
+}
+{% elif is_prepared %}
+fn {{ name }}_prepare_scales(lane: u32, lanes: u32) {}
+{% endif %}
+{% endmacro %}
+
 {% macro accessors(tensor, name, is_staged) %}
 {% set packing, width = tensor.element.packing, tensor.width %}
 {% set bits = packing.bits %}
@@ -67,7 +89,7 @@ fn {{ name }}_fetch(i: u32) -> {{ name }}_raw_t {
 }
 fn {{ name }}_unpack(raw: {{ name }}_raw_t) -> {{ name }}_t {
 {% if packing.is_nested %}
-    let level = bitcast<f32>({{ name }}_item(16u + ((raw.scale >> (raw.element / {{ packing.block }}u % 4u * 8u)) & 255u)));
+    let level = {{ name }}_scale_level(raw.scale >> (raw.element / {{ packing.block }}u % 4u * 8u));
     let scale = opaque(level * bitcast<f32>(raw.spread)) + bitcast<f32>(raw.offset);
 {% else %}
     let scale = bitcast<f32>(raw.scale);

@@ -136,7 +136,11 @@ def peer_seconds(work: Callable[[], object]) -> float:
 
 def kernel_seconds(work: Callable[[], object], repeats: int = 4) -> float:
     """As `seconds`, replayed, so that the host's share is small and no result is dropped as unused."""
-    return seconds(wg.capture(lambda: [work() for _ in range(repeats)])) / repeats
+    captured = wg.capture(lambda: [work() for _ in range(repeats)])
+    taken = seconds(captured)
+    if not captured.is_replaying:
+        raise AssertionError(f"the work was not replayed: {captured.why_not_replaying}")
+    return taken / repeats
 
 
 def release_memory() -> None:

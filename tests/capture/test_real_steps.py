@@ -11,12 +11,16 @@ import pytest
 import wgtensor as wg
 import wgtensor.nn.functional as F
 from wgtensor import models, nn, optim, training
+from wgtensor.kernels import generator
 from wgtensor.models import _generation
 from wgtensor.stream import stream
+from wgtensor.stream.rehearsal import rehearsing
 from wgtensor.training.data import Batch
 
 pytestmark = pytest.mark.filterwarnings("error:capture")
 GPT2 = {"model_type": "gpt2", "vocab_size": 32, "n_positions": 32, "n_embd": 16, "n_head": 2, "n_layer": 1}
+LLAMA = {"model_type": "llama", "vocab_size": 64, "hidden_size": 64, "intermediate_size": 64}
+LLAMA |= {"num_hidden_layers": 1, "num_attention_heads": 2}
 IDS = np.arange(8)[None]
 
 
@@ -49,23 +53,36 @@ def test_the_readmes_step():
     assert_replays(scope["step"], scope["x"], scope["labels"])
 
 
+@pytest.fixture
+def planning_only():
+    """Runs a test's Python and plans its work, but compiles and runs nothing."""
+    with rehearsing(), generator.restored(wg.zeros(4, wg.uint32)), nn.init.skipped():
+        yield
+
+
+@pytest.mark.parametrize(("settings", "weights"), [(GPT2, "float32"), (LLAMA, "float32"), (LLAMA, "nf4")])
 @pytest.mark.parametrize("mixed", [False, True])
-def test_the_benchmarks_language_model_step(mixed):
+def test_the_benchmarks_language_model_steps(planning_only, settings, weights, mixed):
     if mixed and not stream.caps.f16:
         pytest.skip("needs shader-f16")
     pytest.importorskip("torch")
     from benchmarks.gpt2 import our_step
 
-    assert_replays(wg.capture(our_step(models.from_config(GPT2), mixed)), wg.tensor(IDS), wg.tensor(IDS))
+    model = models.from_config(settings, weights)
+    if weights == "nf4":
+        models.add_lora(model, 2)
+        model.gradient_checkpointing = True
+    assert_replays(wg.capture(our_step(model, mixed)), wg.tensor(IDS), wg.tensor(IDS))
 
 
-def test_the_benchmarks_classifier_step():
+def test_the_benchmarks_classifier_step(planning_only):
     pytest.importorskip("torch")
     from benchmarks.overheads import classifier_step
+    from benchmarks.resnet import ResNet18
 
-    model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 2))
+    model = ResNet18()
     step = classifier_step(model, optim.SGD(model.parameters(), 0.1, 0.9), F.cross_entropy)
-    assert_replays(wg.capture(step), wg.ones((2, 4)), wg.tensor([0, 1]))
+    assert_replays(wg.capture(step), wg.ones((2, 3, 32, 32)), wg.tensor([0, 1]))
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "mixed", "accumulate": 2}])
@@ -89,7 +106,7 @@ def test_generation():
         assert _generation._captured_step(model).why_not_replaying is None
 
 
-def test_the_check_before_a_replay_runs_no_more_python_for_a_deeper_model():
+def test_the_check_before_a_replay_runs_no_more_python_for_a_deeper_model(planning_only):
     counts = []
     for layers in (1, 6):
         model = models.from_config(GPT2 | {"n_layer": layers})

@@ -424,6 +424,18 @@ def test_a_replay_that_does_not_fit_raises_and_can_be_repeated():
     assert step(x).numpy().min() == 2
 
 
+def test_a_call_with_side_effects_that_does_not_fit_changes_no_tensor():
+    x, log = wg.ones(100_000), []
+    step = wg.capture(lambda: log.append(x.__imul__(x[::-1] + 1) + 1))
+    wg.set_memory_budget(wg.memory_stats()["allocated_bytes"] + 1000)
+    try:
+        with pytest.raises(MemoryError):
+            step()
+    finally:
+        wg.set_memory_budget(None)
+    assert (x.numpy() == 1).all()
+
+
 def test_replays_run_no_more_kernels_and_free_everything():
     run = Run(wg.capture)
     run.steps(2)

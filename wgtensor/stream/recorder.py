@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from wgtensor.errors import CaptureError
 from wgtensor.runtime.commands import Dispatch
 from wgtensor.runtime.pool import Buffer, SlotPool
 from wgtensor.stream.instructions import Instruction, Launch
@@ -46,6 +47,8 @@ class Recorder:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.is_dry_run = False
+        #: Whether the instructions have been planned or dropped.
+        self.is_spent = False
         self.actions: list[Callable[[], object]] = []
         #: A name, the function that reads it, and its value.
         self.guards: list[tuple[str, Callable[[], object], object]] = []
@@ -129,6 +132,7 @@ class Recorder:
         for each in self._existing.values():
             each.storage.version = each.version
         self.instructions.clear()
+        self.is_spent = True
 
     def abandon(self) -> None:
         """Undoes a recording that failed."""
@@ -139,6 +143,8 @@ class Recorder:
 
     def finish(self, storages: Sequence[Storage]) -> Recording:
         """Plans the recording, with a port for each of `storages`: all that are existing or survivors."""
+        if self.is_spent:
+            raise CaptureError("capture: the function went on after an error that had undone its work")
         fault = Buffer(stream.device.fault.size)
         planner = Planner(stream.caps, self._pool, fault)
         planner.fusion = stream.planner.fusion

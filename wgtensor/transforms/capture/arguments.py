@@ -114,7 +114,7 @@ class Call:
         kind = type(given)
         if isinstance(given, Tensor):
             return self._pass_tensor(given)
-        if (kind is np.ndarray or kind is np.memmap) and dtypes.kind_of(given.dtype) in "biuf":
+        if (kind is np.ndarray or kind is np.memmap) and dtypes.kind_of(given.dtype) in "biufc":
             return self._pass_copy(given, as_tensor(given, "capture"))
         if is_constant(given) or (kind is slice and all(map(is_constant, (given.start, given.stop, given.step)))):
             self.key.append((kind, given if isinstance(given, int | str | bytes) else repr(given)))

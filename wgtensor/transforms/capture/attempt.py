@@ -121,7 +121,7 @@ class Attempt:
     def _fail(self, is_refused: bool) -> None:
         """Tensors get as far as the Python did, but a refused or interrupted call is taken back if it can be."""
         self._tape.stop()
-        if not is_refused or self.obstacle or self._side_effect():
+        if not self._tape.recorder.is_spent and (not is_refused or self.obstacle or self._side_effect()):
             with suppress(MemoryError):
                 self._commit()
         if not self._tape.has_run:

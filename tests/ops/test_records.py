@@ -88,7 +88,8 @@ def test_replay_equals_eager(record, data):
     call = data.draw(record.calls)
     captured = wg.capture(lambda *tensors: call.apply(record.function, tensors))
     for arrays in (
-        call.arrays(),
+        # The second call is an audit, so only the third skips the Python.
+        *[call.arrays()] * 2,
         [np.flip(each) if each.dtype.kind == "f" else each for each in call.arrays()],
     ):
         tensors = [wg.tensor(array) for array in arrays]

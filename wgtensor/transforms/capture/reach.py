@@ -46,7 +46,7 @@ _INERT_NAMES = frozenset({"_abc_data", "_lru_list_elem", "_tuplegetter", "Struct
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _COLLECTIONS = (list, set, collections.deque)
 #: Built-in objects that only refer to others, for good.
-_HOLDERS = (
+_HOLDERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, property, staticmethod, classmethod, functools.partial, types.MethodType),
     *(types.MappingProxyType, types.MethodWrapperType, operator.itemgetter, operator.attrgetter, operator.methodcaller),
     *(type({}.keys()), type({}.values()), type({}.items())),

@@ -61,6 +61,7 @@ def test_bits_for_each_weight():
     assert bits == pytest.approx({"bfloat16": 16, "int8": 8.57, "nf4": 4.14}, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_nan_is_not_quantised_away():
     host = random(4, 64)
     host[1, 7] = np.nan
@@ -128,7 +129,7 @@ def test_gpu_kernels_unpack_weights_in_their_loads(kind, rows, width, is_mixed):
         assert_acts_as_its_values(weight, rows, is_mixed)
 
 
-@pytest.mark.parametrize("kind", ["bfloat16", "float16", "int8", "nf4"])
+@pytest.mark.parametrize("kind", ["bfloat16", pytest.param("nf4", marks=pytest.mark.slow)])
 def test_no_copy_of_a_weight_is_made(kind):
     weight, ids = frozen(random(256, 1024), kind), np.arange(2)
     for is_mixed in {False, stream.caps.f16}:

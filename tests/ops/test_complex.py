@@ -43,10 +43,11 @@ def check_gradients(function, *arrays):
         np.testing.assert_allclose(tensor.grad.numpy(), expected, rtol=1e-4, atol=1e-5)
 
 
-QUICK = "abs sign sqrt exp log tanh"
-OTHERS = "conj real imag negative positive square reciprocal round exp2 expm1 log1p log2 log10 sin cos tan sinh cosh"
+QUICK = "abs sqrt exp log"
+OTHERS = "sign tanh conj real imag negative positive square reciprocal round exp2 expm1 log1p log2 log10 sin cos tan"
 UNARY = QUICK.split() + [
-    pytest.param(name, marks=pytest.mark.slow) for name in f"{OTHERS} asin acos atan asinh acosh atanh".split()
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in f"{OTHERS} sinh cosh asin acos atan asinh acosh atanh".split()
 ]
 
 
@@ -78,9 +79,9 @@ def assign(z, x):
 FUNCTIONS = {
     "arithmetic": lambda z, x: (z * z[0] - 1j * x) / (z + 2) + x / z,
     "views": lambda z, x: np.tril(np.concatenate([z.T[::-1], x[None]])[[0, 3, 0]]),
-    "products": lambda z, x: z @ z.conj().T @ x + np.vecdot(z, z[0]),
 }
 SLOW_FUNCTIONS = {
+    "products": lambda z, x: z @ z.conj().T @ x + np.vecdot(z, z[0]),
     "powers": lambda z, x: z ** z[0] + z**-3 + 2**z + z**x,
     "where": lambda z, x: np.where(x > 0, z, x) + (z == z[1]),
     "assign": assign,

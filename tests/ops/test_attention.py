@@ -95,12 +95,16 @@ def test_serial_kernels(dtype, extra, tolerance):
         check(dtype, 16, tolerance, extra)
 
 
-@pytest.mark.parametrize(("size", "extra"), [(16, ""), (48, "mask, packed")])
-def test_kernels_on_subgroup_matrices(size, extra):
-    if stream.caps.matrices is None:
-        pytest.skip("this adapter or runtime has no subgroup matrices")
-    assert families(wg.float16, size) == {"matrices"}
-    check("float16", size, 4e-3, extra)
+@pytest.mark.parametrize(
+    ("profile", "size", "extra"),
+    [("amd-rdna", 16, ""), ("nvidia", 48, "mask, packed"), *(slow("nvidia", size, "") for size in (64, 128, 256))],
+)
+def test_kernels_on_subgroup_matrices(profile, size, extra):
+    if stream.caps.matrices is None or (size > 64 and stream.caps.is_cpu):
+        pytest.skip("this adapter or runtime has no subgroup matrices, or only emulates them")
+    with stream.limited(profile=PROFILES[profile]):
+        assert families(wg.float16, size) == {"matrices"}
+        check("float16", size, 4e-3, extra)
 
 
 def test_scores_that_keep_rising_past_the_range_of_float16():

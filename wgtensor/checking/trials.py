@@ -98,7 +98,17 @@ def convolution_cases(dtype: DType) -> list[Case]:
 
 def attention_cases(dtype: DType) -> list[Case]:
     shapes = ((1, 2, 150, 64), (1, 1, 150, 64), (1, 1, 150, 64))
-    return [Case(f"causal attention, {dtype}", _causal_attention, attention_reference, shapes, dtype, True)]
+    return [
+        Case(f"causal attention, {dtype}", _causal_attention, attention_reference, shapes, dtype, True),
+        # Only scores that lie far apart make the kernel on fragments rescale its sums.
+        Case(
+            f"sharp attention, {dtype}",
+            lambda q, k, v: _causal_attention(8 * q, k, v),
+            lambda q, k, v: attention_reference(8 * q, k, v),
+            shapes,
+            dtype,
+        ),
+    ]
 
 
 def _vector_cases(caps: Capabilities) -> list[Case]:

@@ -101,29 +101,26 @@ class MatrixPlan(Plan):
     team: int
     spacing: int
     run: int
-    #: The vectors of a tile that each lane loads, and the places that each side's tiles have.
+    #: The vectors of a tile that each lane loads.
     rounds: int
-    qk_tiles: int
-    gv_tiles: int
-    #: In vectors of workgroup memory: its size, where two tables start, and the distances between lines, which
-    #: are odd against bank conflicts.
+    #: In vectors of workgroup memory: its size, and where the table's first products and first factors lie.
     memory: int
     products: int
     factors: int
+    #: The distances between rows of a tile, of the table and of each piece, all odd against bank conflicts.
     pitch: int
-    product_pitch: int
-    factor_pitch: int
-    piece_pitch: int
+    line: int
     kept_pitch: int
+    piece_pitch: int
 
 
 def _largest_divisor(number: int, most: int) -> int:
     return next(each for each in range(max(most, 1), 0, -1) if number % each == 0)
 
 
-def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> TiledPlan | None:
+def _tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> TiledPlan | None:
     """None if it needs more lanes, registers or workgroup memory than there are."""
-    _, rows, columns, lane_rows, copies_kept = blocking
+    _, rows, columns, lane_rows, copies_kept, _ = blocking
     vectors, sides, lanes = size // 4, 1 if stage == "forward" else 2, 8 * rows // lane_rows
     pitch = round_up(vectors, 8)
     shared_bytes = 16 * columns * pitch + 4 * rows * (columns + (8 if stage == "forward" else 0))
@@ -154,9 +151,7 @@ def tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) 
     )
 
 
-def matrix_plan(
-    caps: Capabilities, stage: Stage, size: int, blocking: Blocking, single: bool = False
-) -> MatrixPlan | None:
+def _matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> MatrixPlan | None:
     """None if the fragments do not suit it, or it needs more than there is."""
     units = caps.matrices
     if units is None or not units.m == units.n == units.k or units.operand != "f16" or size % 16:
@@ -172,12 +167,10 @@ def matrix_plan(
         return None
 
     result_depth = ceil_div(depth, 2) if stage == "queries" else depth
-    qk_tiles, gv_tiles = (1, 1) if single else (sides, 2 if stage == "keys" else 1)
-    pitch, product_pitch = vectors + 1, sides * keys // 4 + 1
-    factor_pitch = (2 if stage == "keys" else 1) * keys // 8 + 1
-    products = (qk_tiles + gv_tiles) * columns * pitch
-    factors = products + queries * product_pitch
-    memory = factors + queries * factor_pitch
+    pitch, products = vectors + 1, 2 * columns * (vectors + 1)
+    factors = products + sides * keys // 4
+    line = (sides * keys // 4 + (2 if stage == "keys" else 1) * keys // 8) | 1
+    memory = products + queries * line
     # Rows enter and leave through the same memory, in pieces as wide as it has room for.
     room = memory // (subgroups * height) - 1
     kept_piece, piece = _largest_divisor(depth, room * 8 // edge), _largest_divisor(result_depth, room * 4 // edge)
@@ -186,13 +179,9 @@ def matrix_plan(
     memory_bytes = 16 * memory + (4 * rows + 16 if stage == "forward" else 0)
     # What a lane holds throughout, were fragments 16 × 16 in subgroups of 32. A step's own values need the rest.
     registers = strips * size * (depth + 2 * result_depth) // (4 * depth)
-    if height * kept_piece * edge % (8 * units.subgroup_size):
-        return None
-    if (
-        lanes > caps.max_lanes
-        or memory_bytes > caps.workgroup_bytes
-        or registers > 3 * ceil_div(caps.profile.registers, 4)
-    ):
+    has_registers = registers <= 3 * ceil_div(caps.profile.registers, 4)
+    is_even = height * kept_piece * edge % (8 * units.subgroup_size) == 0
+    if not (has_registers and is_even and lanes <= caps.max_lanes and memory_bytes <= caps.workgroup_bytes):
         return None
     return MatrixPlan(
         stage=stage,
@@ -215,14 +204,11 @@ def matrix_plan(
         spacing=height if stage == "forward" else queries,
         run=keys // team,
         rounds=ceil_div(columns * vectors, lanes),
-        qk_tiles=qk_tiles,
-        gv_tiles=gv_tiles,
         memory=memory,
         products=products,
         factors=factors,
         pitch=pitch,
-        product_pitch=product_pitch,
-        factor_pitch=factor_pitch,
+        line=line,
         piece_pitch=piece_pitch,
         kept_pitch=kept_pitch,
     )
@@ -232,11 +218,13 @@ def matrix_plan(
 def plan_for(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Plan:
     """The first of the profile's candidates that fits. Lengths play no part, so a new one needs no new shader."""
     for blocking in caps.profile.attention:
+        if blocking.is_forward_only and stage != "forward":
+            continue
         plan: Plan | None = None
         if blocking.family == "matrices" and dtype is float16:
-            plan = matrix_plan(caps, stage, size, blocking)
+            plan = _matrix_plan(caps, stage, size, blocking)
         elif blocking.family == "tiled" and not caps.is_cpu:
-            plan = tiled_plan(caps, stage, size, blocking)
+            plan = _tiled_plan(caps, stage, size, blocking)
         if plan and caps.allows("attention_tiles" if blocking.family == "tiled" else "attention_fragments"):
             return plan
     return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=1, vectors=size // 4)

@@ -50,6 +50,7 @@ class Blocking(NamedTuple):
     lane_rows: int
     #: Whether tiles have a copy of the kept rows in workgroup memory, or read them from storage at each step.
     copies_kept: bool = True
+    is_forward_only: bool = False
 
 
 class Speed(NamedTuple):
@@ -85,20 +86,10 @@ class Profile:
     #: The candidates, on ordinary arithmetic and on fragments.
     products: Mapping[Tiling, Speed] = field(repr=False)
     convolutions: Mapping[Tiling, Speed] = field(repr=False)
+    #: Best first. A kernel takes the first that has room for its heads.
+    attention: tuple[Blocking, ...] = field(repr=False)
     #: Whether its compilers keep a product's registers few when all of a step along k is written out.
     unrolls_steps: bool = True
-    #: Best first. A kernel takes the first that has room for its heads.
-    attention: tuple[Blocking, ...] = (
-        Blocking("matrices", 64, 32, 1),
-        Blocking("matrices", 64, 16, 2),
-        Blocking("matrices", 32, 32, 1),
-        Blocking("matrices", 32, 16, 1),
-        Blocking("tiled", 64, 32, 2),
-        Blocking("tiled", 32, 32, 2),
-        Blocking("tiled", 64, 32, 2, copies_kept=False),
-        Blocking("tiled", 32, 32, 1, copies_kept=False),
-        Blocking("tiled", 32, 16, 1, copies_kept=False),
-    )
 
 
 _HOPPER_TILES = {
@@ -140,6 +131,22 @@ _APPLE_TILES = _GCN_TILES | {
     Tiling("matrices", 64, 64, 16, 32, 32): Speed(240, 16, alone=0.25),
     Tiling("matrices", 32, 32, 16, 16, 16): Speed(170, 16, alone=1.0),
 }
+_LEAN_BLOCKS = (
+    Blocking("tiled", 64, 32, 2, copies_kept=False),
+    Blocking("tiled", 32, 32, 1, copies_kept=False),
+    Blocking("tiled", 32, 16, 1, copies_kept=False),
+)
+_COPYING_BLOCKS = (Blocking("tiled", 64, 32, 2), Blocking("tiled", 32, 32, 2))
+_BLOCKS = (Blocking("matrices", 64, 32, 1), Blocking("matrices", 32, 32, 1), *_COPYING_BLOCKS, *_LEAN_BLOCKS)
+_HOPPER_BLOCKS = (
+    Blocking("matrices", 128, 16, 2, is_forward_only=True),
+    Blocking("matrices", 128, 16, 1, is_forward_only=True),
+    Blocking("matrices", 64, 16, 2),
+    Blocking("matrices", 32, 32, 1),
+    *_COPYING_BLOCKS,
+    Blocking("tiled", 128, 32, 4, copies_kept=False),
+    *_LEAN_BLOCKS,
+)
 
 UNKNOWN = Profile(
     "unknown",
@@ -154,6 +161,7 @@ UNKNOWN = Profile(
     fragments=(),
     products=_SMALL_TILES,
     convolutions=_SMALL_TILES,
+    attention=_BLOCKS,
 )
 # Its own kernels need no tiles. These serve its emulated fragments, and tests of the kernels that GPUs run.
 SOFTWARE = replace(
@@ -188,6 +196,7 @@ NVIDIA = replace(
     fragments=(Fragment(16, 16, 16), Fragment(16, 8, 16)),
     products=_HOPPER_TILES,
     convolutions=_HOPPER_TILES,
+    attention=_HOPPER_BLOCKS,
 )
 AMD_RDNA = replace(
     _DISCRETE,
@@ -207,6 +216,8 @@ AMD_GCN = replace(
     known_cores={"Vega (56|64)|Radeon VII": 60},
     products=_GCN_TILES,
     convolutions=_GCN_TILES,
+    # With copies, one workgroup would take all of a core's memory.
+    attention=_LEAN_BLOCKS,
 )
 INTEL_ARC = replace(
     _DISCRETE,

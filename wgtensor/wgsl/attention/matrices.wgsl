@@ -2,7 +2,7 @@
 // sums of their results. In the backward stages two subgroups have the same rows, one for each side, so that a
 // streamed fragment, once loaded, serves twice as many rows.
 //
-// Fragments are opaque, so the dot products visit workgroup memory, a line for each query. There a lane turns a
+// Fragments are opaque, so the dot products visit a table in workgroup memory, a line for each query. There a lane turns a
 // run of one query's into float16 factors, which return as fragments.
 {% from "core/unrolled.wgsl" import unrolled %}
 {% import "core/matrices.wgsl" as matrix %}
@@ -15,7 +15,8 @@ alias Kept = array<array<{{ kept_type }}, DEPTH>, STRIPS>;
 alias Results = array<array<Sums, RESULT_DEPTH>, STRIPS>;
 alias Run = array<Score, RUN>;
 
-// The streamed tiles, the products and the factors. Kept rows enter through all of it, and results leave.
+// The two streamed tiles and the table. Kept rows enter through all of it, and results leave. It is kept small,
+// even at the price of barriers, because it limits how many workgroups a core runs at once.
 var<workgroup> memory: array<vec4u, MEMORY>;
 
 struct Place {
@@ -61,9 +62,8 @@ fn load_kept(kept: ptr<function, Kept>, block: Block) {
     {% endcall %}
 }
 
-// A tile that both products of a step read has two places, so that the next can arrive between them.
-fn tile(side: u32, step: u32) -> u32 {
-    return select(step % QK_TILES, QK_TILES + step % GV_TILES, side == GV) * COLUMNS * PITCH;
+fn tile(side: u32) -> u32 {
+    return side * COLUMNS * PITCH;
 }
 
 // A lane's part of the next tiles, on its way from storage.
@@ -83,22 +83,22 @@ fn fetch(side: u32, block: Block, step: u32) {
     {% endcall %}
 }
 
-fn stash(side: u32, step: u32) {
+fn stash(side: u32) {
     {% call unrolled(round=t.rounds) %}
         let item = tile_item(round);
-        memory[tile(side, step) + item / VECTORS * PITCH + item % VECTORS] = held[side][round];
+        memory[tile(side) + item / VECTORS * PITCH + item % VECTORS] = held[side][round];
     {% endcall %}
 }
 
-// Where a row and a column meet in a table that has a line for each query, and `width` numbers in a vector.
-fn meeting(row: u32, column: u32, pitch: u32, width: u32) -> u32 {
-    return select(row * pitch + column / width, column * pitch + row / width, KEEPS_KEYS);
+// Where a row and a column meet in the table, which has `width` numbers in a vector.
+fn meeting(row: u32, column: u32, width: u32) -> u32 {
+    return select(row * LINE + column / width, column * LINE + row / width, KEEPS_KEYS);
 }
 
 // Stores the dot products of the subgroup's rows with the streamed ones.
-fn multiply(kept: ptr<function, Kept>, step: u32) {
+fn multiply(kept: ptr<function, Kept>) {
     var products: array<array<Sums, BREADTH>, STRIPS>;
-    let start = tile(my.side, step);
+    let start = tile(my.side);
     {% call unrolled(d=t.depth, j=t.breadth) %}
         let place = start + j * EDGE * PITCH + d * EDGE / 8u;
         let streamed = {{ matrix.load(streamed_type, "memory", "place", t.pitch, t.keeps_keys) }};
@@ -110,15 +110,15 @@ fn multiply(kept: ptr<function, Kept>, step: u32) {
 {% endif %}
         {% endcall %}
     {% endcall %}
-    let corner = PRODUCTS + my.side * KEYS / 4u + meeting(my.row, 0u, PRODUCT_PITCH, 4u);
+    let corner = PRODUCTS + my.side * KEYS / 4u + meeting(my.row, 0u, 4u);
     {% call unrolled(i=t.strips, j=t.breadth) %}
-        let place = corner + meeting(i * EDGE, j * EDGE, PRODUCT_PITCH, 4u);
-        {{ matrix.store("memory", "place", "products[i][j]", t.product_pitch, true) }}
+        let place = corner + meeting(i * EDGE, j * EDGE, 4u);
+        {{ matrix.store("memory", "place", "products[i][j]", t.line, true) }}
     {% endcall %}
 }
 
 fn my_products(side: u32) -> u32 {
-    return PRODUCTS + my.query * PRODUCT_PITCH + (side * KEYS + my.key) / 4u;
+    return PRODUCTS + my.query * LINE + (side * KEYS + my.key) / 4u;
 }
 
 fn my_query(block: Block, step: u32) -> u32 {
@@ -144,7 +144,7 @@ fn find_scores(scores: ptr<function, Run>, block: Block, step: u32) {
 }
 
 fn share(factors: ptr<function, array<vec4f, RUN / 4u>>, side: u32) {
-    let start = FACTORS + my.query * FACTOR_PITCH + (side * KEYS + my.key) / 8u;
+    let start = FACTORS + my.query * LINE + (side * KEYS + my.key) / 8u;
     {% call unrolled(j=t.run // 8) %}
         let low = bitcast<vec2u>(vec4<f16>((*factors)[2u * j]));
         memory[start + j] = vec4u(low, bitcast<vec2u>(vec4<f16>((*factors)[2u * j + 1u])));
@@ -161,14 +161,14 @@ fn result_column() -> u32 {
 }
 
 // Adds the streamed rows of one side, times the shared factors, to the results.
-fn accumulate(results: ptr<function, Results>, side: u32, step: u32) {
+fn accumulate(results: ptr<function, Results>, side: u32) {
     var factors: array<Left, STRIPS>;
-    let corner = FACTORS + result_side() * KEYS / 8u + meeting(my.row, 0u, FACTOR_PITCH, 8u);
-    let start = tile(side, step) + result_column() / 8u;
+    let corner = FACTORS + result_side() * KEYS / 8u + meeting(my.row, 0u, 8u);
+    let start = tile(side) + result_column() / 8u;
     {% call unrolled(j=t.breadth) %}
         {% call unrolled(i=t.strips) %}
-            let place = corner + meeting(i * EDGE, j * EDGE, FACTOR_PITCH, 8u);
-            factors[i] = {{ matrix.load("Left", "memory", "place", t.factor_pitch, t.keeps_keys) }};
+            let place = corner + meeting(i * EDGE, j * EDGE, 8u);
+            factors[i] = {{ matrix.load("Left", "memory", "place", t.line, t.keeps_keys) }};
         {% endcall %}
         {% call unrolled(d=t.result_depth) %}
             let place = start + j * EDGE * PITCH + d * EDGE / 8u;
@@ -219,18 +219,18 @@ fn row_factor(row: u32) -> f32 {
 
 fn rescale(results: ptr<function, Results>, fade: f32) {
     {% call unrolled(d=t.depth) %}
-        let corner = PRODUCTS + my.row * PRODUCT_PITCH;
+        let corner = PRODUCTS + my.row * LINE;
         {% call unrolled(i=t.strips) %}
-            {{ matrix.store("memory", "corner + i * EDGE * PRODUCT_PITCH", "(*results)[i][d]", t.product_pitch) }}
+            {{ matrix.store("memory", "corner + i * EDGE * LINE", "(*results)[i][d]", t.line) }}
         {% endcall %}
         workgroupBarrier();
         for (var vector = my.key / RUN; vector < EDGE / 4u; vector += TEAM) {
-            let place = PRODUCTS + my.query * PRODUCT_PITCH + vector;
+            let place = PRODUCTS + my.query * LINE + vector;
             memory[place] = bitcast<vec4u>(floats(place) * fade);
         }
         workgroupBarrier();
         {% call unrolled(i=t.strips) %}
-            (*results)[i][d] = {{ matrix.load("Sums", "memory", "corner + i * EDGE * PRODUCT_PITCH", t.product_pitch) }};
+            (*results)[i][d] = {{ matrix.load("Sums", "memory", "corner + i * EDGE * LINE", t.line) }};
         {% endcall %}
         workgroupBarrier();
     {% endcall %}
@@ -244,11 +244,11 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
     if my.lane == 0u {
         atomicStore(&moved, 0u);
     }
-    stash(QK, 0u);
+    stash(QK);
     fetch(QK, block, 1u);
     workgroupBarrier();
     for (var step = 0u; step < block.steps; step++) {
-        multiply(kept, step);
+        multiply(kept);
         workgroupBarrier();
         find_scores(&scores, block, step);
         var highest = peak;
@@ -272,15 +272,16 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
             masses += shares[j];
         {% endcall %}
         share(&shares, QK);
-        stash(QK, step + 1u);
-        stash(GV, step);
+        // The keys are done with and the values not yet needed, so the keys run a step ahead.
+        stash(QK);
+        stash(GV);
         fetch(QK, block, step + 2u);
         fetch(GV, block, step + 1u);
         // This load is a barrier too.
         if workgroupUniformLoad(&moved) == step + 1u {
             rescale(results, fade);
         }
-        accumulate(results, GV, step);
+        accumulate(results, GV);
     }
 
     var mass = dot(masses, vec4f(1.0));
@@ -304,13 +305,13 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
     var shares: array<vec4f, RUN / 4u>;
     var gradients: array<vec4f, RUN / 4u>;
     var statistics = statistics_get(statistics_row(block, my_query(block, 0u)));
-    stash(QK, 0u);
-    stash(GV, 0u);
-    fetch(QK, block, 1u);
-    fetch(GV, block, 1u);
-    workgroupBarrier();
     for (var step = 0u; step < block.steps; step++) {
-        multiply(kept, step);
+        stash(QK);
+        stash(GV);
+        workgroupBarrier();
+        fetch(QK, block, step + 1u);
+        fetch(GV, block, step + 1u);
+        multiply(kept);
         workgroupBarrier();
         find_scores(&scores, block, step);
         {% call unrolled(j=t.run // 4) %}
@@ -325,12 +326,9 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
             share(&shares, GV);
             statistics = statistics_get(statistics_row(block, my_query(block, step + 1u)));
         }
-        stash(QK, step + 1u);
-        stash(GV, step + 1u);
-        fetch(QK, block, step + 2u);
-        fetch(GV, block, step + 2u);
         workgroupBarrier();
-        accumulate(results, result_side(), step);
+        accumulate(results, result_side());
+        workgroupBarrier();
     }
 }
 {% endif %}

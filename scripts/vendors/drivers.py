@@ -30,7 +30,7 @@ _TUNED = "matmul|conv|attention"
 TARGETS = {
     "arc-a770": Target("intel", "56a0", "intel-arc"),
     "iris-xe": Target("intel", "9a49", "intel-integrated", kernels=_TUNED),
-    "arc-b580": Target("intel", "e20b", "intel-arc", "dawn", (True,), _TUNED),
+    "arc-b580": Target("intel", "e20b", "intel-arc", "dawn", kernels=_TUNED),
     "apple-m1": Target("asahi", "", "apple"),
     "rx-6800": Target("radeon", "navi21", "amd-rdna"),
     "rx-7900": Target("radeon", "navi31", "amd-rdna", "dawn", (True,), _TUNED),

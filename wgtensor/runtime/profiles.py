@@ -124,7 +124,7 @@ _RDNA_TILES = _GCN_TILES | {
 _INTEL_TILES = _SMALL_TILES | {
     Tiling("tiled", 128, 128, 16, 4, 8): Speed(130, 16, alone=0.1),
     Tiling("tiled", 64, 128, 16, 4, 8): Speed(120, 16, alone=0.1),
-    Tiling("matrices", 128, 64, 32, 32, 16): Speed(900, 64, alone=0.25),
+    Tiling("matrices", 128, 64, 16, 32, 16): Speed(900, 64, alone=0.25),
     Tiling("matrices", 32, 32, 32, 16, 16): Speed(400, 32, alone=1.0),
 }
 _APPLE_TILES = _GCN_TILES | {

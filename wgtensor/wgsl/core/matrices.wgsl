@@ -2,17 +2,23 @@
    They load from and store to workgroup arrays of vec4u, and offsets and pitches count those vectors. #}
 {% macro enable(units) %}
 enable chromium_experimental_subgroup_matrix;
-{% if units.needs_size_attribute %}
-enable subgroup_size_control;
-{% endif %}
 diagnostic(off, chromium.subgroup_matrix_uniformity);
 alias Left = subgroup_matrix_left<{{ units.operand }}, {{ units.k }}, {{ units.m }}>;
 alias Right = subgroup_matrix_right<{{ units.operand }}, {{ units.n }}, {{ units.k }}>;
 alias Sums = subgroup_matrix_result<f32, {{ units.n }}, {{ units.m }}>;
 {% endmacro %}
 
+{# Asks for the fragments' subgroup size. It is the narrowest, so it also leaves each lane the most registers. #}
+{% macro subgroup_size(units) -%}
+{% if units and units.needs_size_attribute %}
+enable subgroup_size_control;
+@subgroup_size({{ units.subgroup_size }})
+{%- endif %}
+{%- endmacro %}
+
 {% macro entry(units, subgroups) -%}
-@compute @workgroup_size({{ subgroups * units.subgroup_size }}){{ " @subgroup_size(%d)" % units.subgroup_size if units.needs_size_attribute }}
+{{ subgroup_size(units) }}
+@compute @workgroup_size({{ subgroups * units.subgroup_size }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(local_invocation_index) lane: u32,

@@ -1,5 +1,6 @@
 // The product on ordinary arithmetic. Each lane keeps a block of the workgroup's results in registers. Operands pass
 // through two workgroup buffers: the next step is fetched during the arithmetic on this one, with one barrier a step.
+{% import "core/matrices.wgsl" as matrix %}
 const ROWS = {{ t.rows }}u;
 const COLUMNS = {{ t.columns }}u;
 const DEPTH = {{ t.depth }}u;
@@ -103,6 +104,7 @@ fn emit_sums(tile: Tile, x: u32, y: u32) {
 {{ emit_all("emit", 1) }}
 }
 
+{{ matrix.subgroup_size(caps.matrices) }}
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let tile = find_tile(group_index(id));

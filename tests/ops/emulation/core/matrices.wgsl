@@ -54,6 +54,8 @@ fn store_Sums(place: u32, pitch: u32, sums: Sums) {
 }
 {% endmacro %}
 
+{% macro subgroup_size(units) %}{% endmacro %}
+
 {% macro entry(units, subgroups) -%}
 @compute @workgroup_size({{ subgroups * units.subgroup_size }})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {

@@ -7,6 +7,7 @@ import wgtensor as wg
 from tests.runtime.platforms import adapter, planning_for
 from tests.runtime.steps import GPT2, plan_step
 from wgtensor import models
+from wgtensor.kernels import lengths
 from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.stream import stream
 
@@ -45,16 +46,23 @@ def test_one_warm_step_compiles_the_products_of_every_shorter_one(is_mixed, laye
     assert len(in_one_piece) <= 3, [each.label for each in in_one_piece]
 
 
-def test_a_length_that_stays_gets_its_own_tiling():
+def test_a_length_that_stays_gets_its_own_tiling(monkeypatch):
+    monkeypatch.setattr(lengths, "_COMPILE_SECONDS", 1e-3)
     with planning_for(H100) as device:
-        weight = wg.zeros((8192, 8192))
+        weight = wg.zeros((8192, 512))
 
         def tiling_at(rows):
-            out = wg.zeros((rows, 8192)) @ weight.T
+            out = wg.zeros((rows, 512)) @ weight.T
             (kernel,) = product_kernels(device)
             assert out.shape == (rows, 8192)
             return kernel.label
 
         first = tiling_at(2048)
-        later = [tiling_at(72) for _ in range(2000)]
+        later = [tiling_at(96) for _ in range(100)]
     assert later[0] == first != later[-1]
+
+
+def test_a_long_sum_over_few_rows_is_split_although_a_longer_batch_is_not():
+    with planning_for(H100) as device, stream.limited(matrices=MatrixUnits(16, 16, 16, 32)):
+        out = wg.zeros((384, 128256), dtype=wg.float16) @ wg.zeros((128256, 2048), dtype=wg.float16)
+        assert "sum_splits" in {each.label for each in product_kernels(device)} and out.shape == (384, 2048)

@@ -91,6 +91,8 @@ class Tile:
     #: Workgroup memory in vectors, and for fragments the pitch of the results that leave through it.
     memory: int
     result_pitch: int = 0
+    #: For fragments: a lane's sums leave room to hold the next step's loads from one step into the next.
+    has_spare_registers: bool = False
 
     @property
     def workgroup_bytes(self) -> int:
@@ -139,7 +141,7 @@ def tile(tiling: Tiling, units: MatrixUnits | None, a_mode: Mode, b_mode: Mode) 
     result_pitch = lane_columns // 4 + 1
     memory = max(a.size + b.size, down * across * units.m * result_pitch)
     sums = lane_rows // units.m, lane_columns // units.n
-    return Tile(tiling, a, b, across, down, lanes, *sums, 16, memory, result_pitch)
+    return Tile(tiling, a, b, across, down, lanes, *sums, 16, memory, result_pitch, rows * columns < 128 * lanes)
 
 
 class Teams(NamedTuple):
@@ -150,9 +152,8 @@ class Teams(NamedTuple):
     team: int
     team_columns: int
     rows: int
-    #: The values of k in a load, and the neighbouring loads of one lane.
+    #: The values of k in a load.
     width: int
-    run: int = 1
 
     @property
     def columns(self) -> int:

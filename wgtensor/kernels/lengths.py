@@ -6,6 +6,7 @@ otherwise follow that length, and each takes another shader: whether k is split,
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import lru_cache
@@ -20,6 +21,8 @@ FEW_SPLITS = 32
 # A large layer is split at all of these lengths or at none, as suits the longest.
 _LENGTHS = range(65, 2049)
 _LARGE_WEIGHT = 1 << 19
+# That gives way where it would cost each call more than this.
+_MOST_LOST_SECONDS = 1e-4
 _COMPILE_SECONDS = 0.25
 
 
@@ -52,20 +55,21 @@ class Chooser:
         length, longest = (
             (sizes.k, sizes._replace(k=_LENGTHS[-1])) if length_is_k else (sizes.m, sizes._replace(m=_LENGTHS[-1]))
         )
+        rates = {} if caps.is_cpu and not on_matrices else speeds(caps, on_matrices, unpacks=unpacks)
+
+        def seconds(choice: Choice) -> float:
+            return estimated_seconds(caps, choice, rates[choice.tiling], sizes)
+
         #: Best first. The sizes alone decide them, so a result never depends on what ran before.
         self.choices = choices = candidates(caps, on_matrices, sizes, unpacks=unpacks)
-        if length in _LENGTHS and sizes.batch == 1 and sizes.m * sizes.n * sizes.k >= _LARGE_WEIGHT * length:
+        if rates and length in _LENGTHS and sizes.batch == 1 and math.prod(sizes) >= _LARGE_WEIGHT * length:
             is_split = candidates(caps, on_matrices, longest, unpacks=unpacks)[0].k_chunk < longest.k
             wanted = range(2, FEW_SPLITS + 1) if is_split else (1,)
-            self.choices = tuple(each for each in choices if ceil_div(sizes.k, each.k_chunk) in wanted) or choices
+            steady = tuple(each for each in choices if ceil_div(sizes.k, each.k_chunk) in wanted)
+            if steady and seconds(steady[0]) <= seconds(choices[0]) + _MOST_LOST_SECONDS:
+                self.choices = steady
         self._layer = _layer(caps, (on_matrices, longest, kind))
-        best = self.choices[0]
-        self._seconds = {
-            tiling: estimated_seconds(caps, Choice(tiling, best.k_chunk), speed, sizes)
-            for tiling, speed in (
-                {} if best.tiling.family == "cpu" else speeds(caps, on_matrices, unpacks=unpacks)
-            ).items()
-        }
+        self._seconds = {tiling: seconds(Choice(tiling, self.choices[0].k_chunk)) for tiling in rates}
 
     def choose(self, will_repeat: bool) -> Choice:
         """The best choice, or one with the same bits that the layer has used, until that has cost a compile's time."""

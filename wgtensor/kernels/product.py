@@ -52,7 +52,7 @@ def _route(
         return simple_plan(caps, problem)
     if k >= 64 and not caps.is_cpu:
         if m <= _MAX_VECTOR_ROWS and b.k_stride == 1 and caps.allows("product_vector"):
-            return vector_plan(caps, problem)
+            return vector_plan(caps, problem, b_stored in PACKED)
         if n == 1 and a.k_stride == 1 and caps.allows("product_vector"):
             return vector_plan(caps, Problem(b, a, m, k))._replace(is_swapped=True)
 

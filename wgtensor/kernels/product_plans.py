@@ -123,19 +123,22 @@ def tiled_plan(caps: Capabilities, problem: Problem, choice: Choice) -> Plan:
     return _plan(tiled, a.batch.size * ceil_div(k, chunk) * tiling.tiles(a.sides, n), problem, chunk)
 
 
-def _teams(caps: Capabilities, problem: Problem) -> Teams:
+def _teams(problem: Problem, unpacks: bool) -> Teams:
     a, b, _, k = problem
     width = next((each for each in (8, 4) if k % each == 0 and a.mode(each) == b.mode(each) == "k"), 1)
     rows = min(layout.next_power_of_two(a.sides), 4)
+    if unpacks:
+        # Arithmetic sets the pace, so a lane takes more columns for each load of the rows.
+        return Teams(128, 128 if k >= 1024 else 32, 4, rows, width)
     return Teams(256, 256 if k >= 2048 else 64, 2, rows, width)
 
 
-def vector_plan(caps: Capabilities, problem: Problem) -> Plan:
-    """For a few rows, and a second operand that lies along k."""
-    (a, _, n, k), teams = problem, _teams(caps, problem)
+def vector_plan(caps: Capabilities, problem: Problem, unpacks: bool = False) -> Plan:
+    """For a few rows, and a second operand that lies along k. `unpacks` says that it is quantised."""
+    (a, _, n, k), teams = problem, _teams(problem, unpacks)
     tiles = a.batch.size * ceil_div(a.sides, teams.rows) * ceil_div(n, teams.columns)
     splits = max(ceil_div(k, teams.team * _MAX_SERIAL_K), min(2 * caps.cores // tiles, k // 4096))
-    chunk = round_up(ceil_div(k, splits), teams.width * teams.run)
+    chunk = round_up(ceil_div(k, splits), teams.width)
     vector = kernel(
         "matmul/vector.wgsl",
         "matmul_vector",

@@ -101,11 +101,13 @@ _HOPPER_TILES = {
     Tiling("tiled", 64, 128, 16, 4, 8): Speed(324, 16, alone=0.05),
     Tiling("tiled", 64, 64, 8, 4, 4): Speed(273, 8, alone=0.25),
     Tiling("tiled", 32, 32, 16, 4, 4): Speed(227, 8, alone=1.0),
-    Tiling("matrices", 128, 256, 48, 64, 64): Speed(2644, 300),
-    Tiling("matrices", 128, 192, 64, 64, 48): Speed(2652, 120),
-    Tiling("matrices", 192, 96, 64, 48, 48): Speed(2348, 100),
-    Tiling("matrices", 128, 96, 64, 32, 48): Speed(1909, 70),
-    Tiling("matrices", 64, 64, 64, 32, 32): Speed(1508, 50, alone=0.75),
+    Tiling("matrices", 128, 256, 48, 64, 64): Speed(2560, 220),
+    Tiling("matrices", 128, 192, 64, 64, 48): Speed(2845, 310),
+    Tiling("matrices", 192, 96, 64, 48, 48): Speed(2485, 320),
+    Tiling("matrices", 128, 96, 64, 32, 48): Speed(2195, 340),
+    Tiling("matrices", 64, 64, 64, 32, 32): Speed(1508, 150, alone=0.75),
+    Tiling("matrices", 64, 16, 128, 16, 16): Speed(700, 128, alone=0.7),
+    Tiling("matrices", 16, 64, 128, 16, 16): Speed(700, 128, alone=0.7),
 }
 # Sixteen sums a lane, within WebGPU's default limits.
 _SMALL_TILES = {

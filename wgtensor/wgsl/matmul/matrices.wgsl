@@ -30,8 +30,9 @@ fn {{ x }}_place(side: u32, k: u32) -> u32 {
 {% endif %}
 }
 
+// There is one buffer.
 fn {{ x }}_store(buffer: u32, corner: vec2u, values: {{ x }}_t) {
-    panels[{{ x }}_place(corner.x, corner.y + buffer * DEPTH)] = bitcast<vec4u>(values);
+    panels[{{ x }}_place(corner.x, corner.y)] = bitcast<vec4u>(values);
 }
 
 fn {{ x }}_fragment(first: u32, side: u32, k: u32) -> {{ type }} {
@@ -42,19 +43,30 @@ fn {{ x }}_fragment(first: u32, side: u32, k: u32) -> {{ type }} {
 
 alias Block = array<array<Sums, {{ g.sum_columns }}>, {{ g.sum_rows }}>;
 
+// The operands' fragments for those, at one k.
+struct Factors {
+    a: array<Left, {{ g.sum_rows }}>,
+    b: array<Right, {{ g.sum_columns }}>,
+}
+
 // `corner` is the subgroup's first row and column in the tile.
+fn read_factors(corner: vec2u, k: u32) -> Factors {
+    return Factors(
+        array({% for i in range(g.sum_rows) %}a_fragment(corner.x, {{ i * units.m }}u, k), {% endfor %}),
+        array({% for j in range(g.sum_columns) %}b_fragment(corner.y, {{ j * units.n }}u, k), {% endfor %}),
+    );
+}
+
+fn accumulate(sums: ptr<function, Block>, factors: Factors) {
+{% for i in range(g.sum_rows) %}
+{% for j in range(g.sum_columns) %}
+    {{ matrix.multiply_add("(*sums)[%d][%d]" % (i, j), "factors.a[%d]" % i, "factors.b[%d]" % j) }}
+{% endfor %}
+{% endfor %}
+}
+
 fn multiply(sums: ptr<function, Block>, corner: vec2u, k: u32) {
-{% for i in range(g.sum_rows) %}
-    let a{{ i }} = a_fragment(corner.x, {{ i * units.m }}u, k);
-{% endfor %}
-{% for j in range(g.sum_columns) %}
-    let b{{ j }} = b_fragment(corner.y, {{ j * units.n }}u, k);
-{% endfor %}
-{% for i in range(g.sum_rows) %}
-{% for j in range(g.sum_columns) %}
-    {{ matrix.multiply_add("(*sums)[%d][%d]" % (i, j), "a%d" % i, "b%d" % j) }}
-{% endfor %}
-{% endfor %}
+    accumulate(sums, read_factors(corner, k));
 }
 
 // Stores the row of fragments that starts `row` results down the subgroup's block.
@@ -104,26 +116,37 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
 {% if unpacks %}
     b_prepare_scales(lane, LANES);
 {% endif %}
+{% set fetches_ahead = g.has_spare_registers and not unpacks %}
     load_first_step(tile, lane);
-    workgroupBarrier();
-    for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
-        prefetch(tile, k_next, lane);
-{% for k in range(0, t.depth, units.k) %}
-{% if unpacks and loop.last %}
-        // Here the unpacking overlaps the multiplications. Between the barriers nothing would hide it.
-        let unpacked = array({% for turn in range(g.b.turns) %}b_vector({{ turn }}u), {% endfor %});
+{% if fetches_ahead %}
+    prefetch(tile, second_step(tile), lane);
 {% endif %}
+    workgroupBarrier();
+    // One deep panel with two barriers is faster than two shallow ones with one.
+    for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
+{% if not fetches_ahead %}
+        prefetch(tile, k_next, lane);
+{% endif %}
+{% for k in range(0, t.depth - units.k, units.k) %}
         multiply(&sums, corner, {{ k }}u);
 {% endfor %}
-        // One deep panel with two barriers is faster than two shallow ones with one.
-        workgroupBarrier();
+        // The last multiplications run beside the unpacking, or else beside the stores.
+        let last = read_factors(corner, {{ t.depth - units.k }}u);
 {% if unpacks %}
+        let unpacked = array({% for turn in range(g.b.turns) %}b_vector({{ turn }}u), {% endfor %});
+        accumulate(&sums, last);
+        workgroupBarrier();
         a_stash(0u, lane);
 {% for turn in range(g.b.turns) %}
         if b_moves(lane, {{ turn }}u) { b_store(0u, b_corner(lane, {{ turn }}u), unpacked[{{ turn }}]); }
 {% endfor %}
 {% else %}
+        workgroupBarrier();
         stash(0u, lane);
+        accumulate(&sums, last);
+{% endif %}
+{% if fetches_ahead %}
+        prefetch(tile, k_next + DEPTH, lane);
 {% endif %}
         workgroupBarrier();
     }

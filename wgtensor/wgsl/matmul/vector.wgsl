@@ -5,7 +5,6 @@ const ROWS = {{ g.rows }}u;
 const COLUMNS = {{ g.columns }}u;
 const TEAM = {{ g.team }}u;
 const WIDTH = {{ g.width }}u;
-const RUN = {{ g.run }}u;
 const ADDERS = {{ g.adders }}u;
 // The padding after each result's parts is against bank conflicts.
 const PITCH = TEAM + ADDERS;
@@ -40,17 +39,17 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let member = lane % TEAM;
     b_prepare(lane);
     var sums: array<array<f32, {{ g.team_columns }}>, ROWS>;
-    for (var k = tile.k_start + member * RUN * WIDTH; k < tile.k_end; k += TEAM * RUN * WIDTH) {
+    for (var k = tile.k_start + member * WIDTH; k < tile.k_end; k += TEAM * WIDTH) {
 {% for j in range(g.team_columns) %}
-        let from{{ j }} = b_index(b_origin(tile.batch, tile.column + first + {{ j }}u), k) / RUN * RUN;
-        let raw{{ j }} = array({% for step in range(g.run) %}b_fetch(from{{ j }} + {{ step }}u), {% endfor %});
+        let raw{{ j }} = b_fetch(b_index(b_origin(tile.batch, tile.column + first + {{ j }}u), k));
 {% endfor %}
-{% for step in range(g.run) %}
-{% for j in range(g.team_columns) %}
-        let b{{ j }}_{{ step }} = b_unpack(raw{{ j }}[{{ step }}]);
 {% for i in range(g.rows) %}
-        sums[{{ i }}][{{ j }}] += inner(a_get(a_index(a_origin(tile.batch, tile.row + {{ i }}u), k) + {{ step }}u), b{{ j }}_{{ step }});
+        let a{{ i }} = a_get(a_index(a_origin(tile.batch, tile.row + {{ i }}u), k));
 {% endfor %}
+{% for j in range(g.team_columns) %}
+        let b{{ j }} = b_unpack(raw{{ j }});
+{% for i in range(g.rows) %}
+        sums[{{ i }}][{{ j }}] += inner(a{{ i }}, b{{ j }});
 {% endfor %}
 {% endfor %}
     }

@@ -21,7 +21,7 @@ class _Numbered(Module):
 
     @property
     def _table(self) -> dict[str, Any]:
-        return self._modules if self._kind is Module else self._parameters
+        return self._modules
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
@@ -99,6 +99,10 @@ class ParameterList(_Numbered):
     """A list of `Parameter`s that count as the module's own."""
 
     _kind = Parameter
+
+    @property
+    def _table(self) -> dict[str, Any]:
+        return self._parameters
 
     def __init__(self, values: Iterable[Parameter] | None = None) -> None:
         super().__init__(values)

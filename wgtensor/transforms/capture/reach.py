@@ -52,6 +52,7 @@ _HOLDERS: tuple[type, ...] = (
     *(type({}.keys()), type({}.values()), type({}.items())),
 )
 _HOLDER_NAMES = frozenset({"_lru_cache_wrapper"})
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _BUFFERS = (bytearray, array.array, memoryview)
 _ONLY_ATTRIBUTES = (object, types.SimpleNamespace, types.ModuleType, threading.local)
 #: The engine and its dependencies read the attributes of objects from these packages, but of no others.
@@ -238,7 +239,7 @@ class Reach:
             self._reach(name, value.get(MISSING))
         elif base is types.CellType:
             self._look_into_cell(name, value)
-        elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState | np.random.BitGenerator):
+        elif issubclass(type(value), _GENERATORS):
             self._generators.append((name, value, _random_state(value)))
             return False
         elif _is_inert(value):
@@ -349,15 +350,16 @@ class Reach:
         kind = type(value)
         if kind is types.ModuleType and value.__name__ == "numpy.random":
             self._reach("numpy.random", value.mtrand._rand)
-        if origins.is_dependency(kind.__module__) and not isinstance(value, np.ndarray):
+        if origins.is_dependency(kind.__module__) and not issubclass(kind, np.ndarray):
             return
         homes = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
         is_read_by_engine = not homes.isdisjoint(_READ_BY_LIBRARIES)
-        if kind.__dictoffset__ or isinstance(value, threading.local):
+        if kind.__dictoffset__ or issubclass(kind, threading.local):
             self.watch.add(name, vars(value), vars, handle)
             self._attributes.add_dict(name, value, vars(value), is_read_by_engine)
         if not origins.is_native(kind):
-            self.watch.add(name, value.__class__, _class_of, handle)
+            # A lazy object may answer `__class__` with code of its own, so only a weak handle is asked for that.
+            self.watch.add(name, kind, type if handle is value else _class_of, handle)
             self._reach(name, kind)
             self._attributes.add_slots(name, value, handle, is_read_by_engine)
 

@@ -140,7 +140,8 @@ def test_mixed_precision_survives_residuals_and_scores_beyond_float16(name):
         elif name == "qwen2":
             block.self_attn.q_proj.bias[3::4] = block.self_attn.k_proj.bias[3::4] = 400
         else:
-            model.embed_tokens.weight *= 3e5
+            block.mlp.down_proj.weight *= 1e4
+            block.mlp.up_proj.weight *= 10
         expected = model.loss(IDS, TARGETS)
     with wg.autocast():
         loss = model.loss(IDS, TARGETS)

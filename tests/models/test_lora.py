@@ -4,6 +4,7 @@ import wgtensor as wg
 from tests.models.families import GPT2_SETTINGS, LLAMA_SETTINGS, assert_close, each_family, randomize, tiny, token_ids
 from wgtensor import nn, optim
 from wgtensor.models import LoRALinear, add_lora, from_pretrained, merge_lora
+from wgtensor.stream import stream
 
 IDS, TARGETS = token_ids(2, 11), token_ids(2, 11, seed=1)
 
@@ -56,6 +57,31 @@ def test_merging_and_saving_keep_the_function_and_explain_the_gradients(settings
     assert list(trainable(model)) == names
     assert_close(model(IDS), logits)
     assert model.generate(IDS, 5).tolist() == text
+
+
+@pytest.mark.parametrize("rank", [8, pytest.param(24, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow)])
+def test_mixed_precision_runs_a_layer_and_its_update_as_one_op(rank):
+    if not stream.caps.f16:
+        pytest.skip("the adapter has no float16")
+    wg.random.seed(0)
+    model = nn.Sequential(nn.Linear(40, 72))
+    add_lora(model, rank, alpha=2 * rank)
+    randomize(trainable(model).items())
+    x = wg.random.normal(size=(2, 35, 40)).requires_grad_()
+    inputs = [x, *trainable(model).values()]
+
+    def results(create_graph):
+        out = model(x)
+        gradients = wg.autograd.grad(wg.sin(out.astype(wg.float32) / 4).sum(), inputs, create_graph=create_graph)
+        return [out, *(wg.autograd.grad((gradients[0] ** 2).sum(), inputs) if create_graph else gradients)]
+
+    for create_graph in (False, True)[: 1 + (rank == 3)]:
+        with wg.autocast(), wg.profile() as report:
+            found = results(create_graph)
+        for actual, expected in zip(found, results(create_graph), strict=True):
+            assert_close(actual, expected, 5e-3)
+    riders = sum(each.calls for each in report.kernels if each.name.startswith("low_rank"))
+    assert riders == (2 if stream.caps.matrices and rank % 8 == 0 else 0)
 
 
 def test_merging_leaves_alone_whatever_shares_a_weight():

@@ -146,14 +146,19 @@ def product(a: Tensor, b: Tensor, dtype: DType, shape: Shape | None = None) -> T
             a, b, n = transposed(b), transposed(a), m
         a, b = _folded(a, b)
 
+    plan = plan_of(a, b, n)
+    if isinstance(plan, _Misaligned):
+        return product(_aligned(a) if plan.a else a, _aligned(b) if plan.b else b, dtype, shape)
+    return run_plan(plan, a, b, dtype, shape)
+
+
+def plan_of(a: Tensor, b: Tensor, n: int) -> Plan | _Misaligned:
     caps = stream.caps
     route = _route(caps, a._layout, b._layout, a.dtype, b._storage.value.dtype, n)
-    if isinstance(route, _Misaligned):
-        return product(_aligned(a) if route.a else a, _aligned(b) if route.b else b, dtype, shape)
-    if isinstance(route, _Tiled):
-        choice = _tuned(caps, route, a, b) if tuner.is_active() else route.chooser.choose(replays.is_recording())
-        route = tiled_plan(caps, route.problem, choice)
-    return run_plan(route, a, b, dtype, shape)
+    if not isinstance(route, _Tiled):
+        return route
+    choice = _tuned(caps, route, a, b) if tuner.is_active() else route.chooser.choose(replays.is_recording())
+    return tiled_plan(caps, route.problem, choice)
 
 
 def run_plan(plan: Plan, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Tensor:

@@ -13,10 +13,13 @@ from wgtensor.models._base import LanguageModel
 from wgtensor.models._config import ACTIVATIONS, ModelConfig
 from wgtensor.models._decoder_config import DecoderConfig
 from wgtensor.models._families import LlamaConfig
+from wgtensor.models._fused import Gated
+from wgtensor.models._lora import LoRALinear
 from wgtensor.models._places import LayerCache, Places, merge_heads, split_heads
 from wgtensor.models._rotary import Rotary
 from wgtensor.nn import functional as F
 from wgtensor.ops.precision import product_dtype
+from wgtensor.ops.products.matmul import wide_linear
 
 # The classes give their optional members defaults, which pickles of plain Llama layers rely on.
 
@@ -46,6 +49,13 @@ def _add_projections(module: nn.Module, config: DecoderConfig, part: str) -> Non
 def _as_operand(x: Tensor) -> Tensor:
     """Under `autocast`, one float16 copy then serves all the products that read `x`."""
     return x.astype(product_dtype(x), copy=False)
+
+
+def _for_residual(layer: Any, x: Tensor) -> Tensor:
+    """`layer(x)`, but never rounded to float16, which the largest values in trained models outgrow."""
+    if type(layer) is nn.Linear:
+        return wide_linear(x, layer.weight, layer.bias)
+    return layer._output(x, is_wide=True) if type(layer) is LoRALinear else layer(x)
 
 
 class Attention(nn.Module):
@@ -82,7 +92,7 @@ class Attention(nn.Module):
             heads = F.scaled_dot_product_attention(
                 q, k, v, dropout_p=rate, is_causal=True, enable_gqa=True, segments=segments, **options
             )
-        return self.o_proj(merge_heads(heads))
+        return _for_residual(self.o_proj, merge_heads(heads))
 
     def _project(self, x: Tensor) -> list[Tensor]:
         config = self.config
@@ -103,7 +113,7 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = _as_operand(x)
         gate, up = wg.split(self.gate_up_proj(x), 2, axis=-1) if self.is_fused else (self.gate_proj(x), self.up_proj(x))
-        return self.down_proj(self.activation(gate) * up)
+        return _for_residual(self.down_proj, Gated(self.activation)(gate, up))
 
 
 class Block(nn.Module):

@@ -10,10 +10,14 @@ from typing import Any
 import wgtensor as wg
 from wgtensor import nn
 from wgtensor._tensor import Tensor
+from wgtensor.graph.modes import autocast_mode
+from wgtensor.graph.nodes import needs_grad
 from wgtensor.models._config import is_integer, is_number, is_positive
+from wgtensor.models._fused import AdaptedLinear
 from wgtensor.models._storing import is_quantised, put
 from wgtensor.nn import functional as F
 from wgtensor.ops.precision import product_dtype
+from wgtensor.ops.products.matmul import wide_linear
 
 
 class LoRALinear(nn.Module):
@@ -41,14 +45,26 @@ class LoRALinear(nn.Module):
         nn.init.uniform_(self.lora_a, -1 / math.sqrt(inputs), 1 / math.sqrt(inputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = wg.asarray(x)
+        return self._output(x, is_wide=False)
+
+    def _output(self, x: Tensor, is_wide: bool) -> Tensor:
+        """With `is_wide`, as for `wide_linear`."""
+        x, weight, bias = wg.asarray(x), self.weight, self.bias
         x = x.astype(product_dtype(x), copy=False)
+        is_frozen = isinstance(weight, Tensor) and not needs_grad(weight) and not needs_grad(bias)
+        if autocast_mode.get() and is_frozen and not self._drops() and x.dtype is wg.float16 and x.size:
+            if x.shape[-1:] == weight.shape[1:]:
+                op = AdaptedLinear(self.scale, wg.float32 if is_wide else wg.float16)
+                return op(x, self.lora_a, self.lora_b, weight, bias)
         update = self._update(x)
-        out = F.linear(x, self.weight, self.bias)
+        out = (wide_linear if is_wide else F.linear)(x, weight, bias)
         return out + update.astype(out.dtype, copy=False)
 
+    def _drops(self) -> bool:
+        return bool(self.dropout) and self.training and wg.is_grad_enabled()
+
     def _update(self, x: Tensor) -> Tensor:
-        if self.dropout and self.training and wg.is_grad_enabled():
+        if self._drops():
             x = F.dropout(x, self.dropout)
         return F.linear(F.linear(x, self.lora_a) * self.scale, self.lora_b)
 

@@ -1,4 +1,4 @@
-"""A matrix product plus a thin one, as LoRA needs. On fragments one kernel does both, and the update is never stored."""
+"""A matrix product plus a thin one, as LoRA needs. On fragments one kernel does both."""
 
 from __future__ import annotations
 

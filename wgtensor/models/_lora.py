@@ -52,10 +52,10 @@ class LoRALinear(nn.Module):
         x, weight, bias = wg.asarray(x), self.weight, self.bias
         x = x.astype(product_dtype(x), copy=False)
         is_frozen = isinstance(weight, Tensor) and not needs_grad(weight) and not needs_grad(bias)
-        if autocast_mode.get() and is_frozen and not self._drops() and x.dtype is wg.float16 and x.size:
-            if x.shape[-1:] == weight.shape[1:]:
-                op = AdaptedLinear(self.scale, wg.float32 if is_wide else wg.float16)
-                return op(x, self.lora_a, self.lora_b, weight, bias)
+        fits = x.size and x.dtype is wg.float16 and x.shape[-1:] == weight.shape[1:]
+        if autocast_mode.get() and is_frozen and fits and not self._drops():
+            op = AdaptedLinear(self.scale, wg.float32 if is_wide else wg.float16)
+            return op(x, self.lora_a, self.lora_b, weight, bias)
         update = self._update(x)
         out = (wide_linear if is_wide else F.linear)(x, weight, bias)
         return out + update.astype(out.dtype, copy=False)

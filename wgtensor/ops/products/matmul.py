@@ -104,6 +104,15 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
     >>> F.linear(wg.ones((4, 3)), wg.ones((2, 3)), wg.ones(2)).shape
     (4, 2)
     """
+    return _linear(input, weight, bias, is_wide=False)
+
+
+def wide_linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
+    """As `linear`, but the float32 sums are the result, whatever the operands' type."""
+    return _linear(input, weight, bias, is_wide=True)
+
+
+def _linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None, is_wide: bool) -> Tensor:
     x, weight = as_tensor(input, "linear"), as_weight(weight, "linear")
     bias = None if bias is None else as_tensor(bias, "linear")
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
@@ -116,9 +125,10 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
         raise dtypes.not_for_complex("linear")
     if isinstance(weight, RowBlocks):
         return concat(
-            [linear(x, block, None if bias is None else bias[at]) for at, block in placed_blocks(weight)], axis=-1
+            [_linear(x, block, None if bias is None else bias[at], is_wide) for at, block in placed_blocks(weight)],
+            axis=-1,
         )
-    return _Linear("linear", (*x.shape[:-1], weight.shape[0]))(x, weight, bias)
+    return _Linear("linear", (*x.shape[:-1], weight.shape[0]), is_wide=is_wide)(x, weight, bias)
 
 
 class _Linear(Op):
@@ -127,21 +137,24 @@ class _Linear(Op):
     __slots__ = (
         "_bias_dtype",
         "_out_shape",
+        "_product_dtype",
         "_weight_dtype",
         "_x_dtype",
         "_x_shape",
+        "is_wide",
         "name",
         "shape",
         "weight_is_transposed",
     )
 
-    def __init__(self, name: str, shape: Shape, weight_is_transposed: bool = False) -> None:
-        self.name, self.shape, self.weight_is_transposed = name, shape, weight_is_transposed
+    def __init__(self, name: str, shape: Shape, weight_is_transposed: bool = False, is_wide: bool = False) -> None:
+        self.name, self.shape, self.weight_is_transposed, self.is_wide = name, shape, weight_is_transposed, is_wide
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Result:
         dtype, shape = product_dtype(x, weight), self.shape
         rows, matrix = as_matrix(operand(x, dtype)), weight_operand(weight, dtype)
         matrix = matrix if self.weight_is_transposed else transposed(matrix)
+        self._product_dtype, dtype = dtype, dtypes.float32 if self.is_wide else dtype
         if bias is None:
             out = _checked_product(rows, matrix, dtype, shape)
         else:
@@ -153,7 +166,7 @@ class _Linear(Op):
         return out, (rows if needs_grad(weight) else None, matrix if needs_grad(x) else None)
 
     def backward(self, gradient: Tensor, /, rows: Tensor | None, matrix: Tensor | None) -> list[Tensor | None]:
-        gradient = as_matrix(gradient, self._out_shape)
+        gradient = as_matrix(operand(gradient, self._product_dtype), self._out_shape)
         results: list[Tensor | None] = [None, None, None]
         if self._bias_dtype is not None:
             results[2] = with_layout(reduce(gradient, "sum", (0,), self._bias_dtype), layout.dense(self._out_shape[1:]))

@@ -204,7 +204,8 @@ class Session:
             _common_length(held, text[:-1]) if model.config._rotates_alike(len(held), len(text)) else 0
             for held, text in zip(self._held, texts, strict=True)
         )
-        self._held = [text[:start] for text in texts]
+        # Until the first token has come, in case the work is interrupted.
+        self._held = [[] for _ in texts]
         with call.modes():
             self._cache = self._cache or model._new_cache(len(texts), capacity)
             for index, entries in enumerate(self._cache):
@@ -218,10 +219,10 @@ class Session:
         model, lengths = self.model, [len(text) for text in texts]
         ids = [text[start:] + [0] * (max(lengths) - len(text)) for text in texts]
         with call.modes():
-            padded_lengths = wg.tensor(lengths)[:, None] if min(lengths) < max(lengths) else None
-            logits = model._next_logits(wg.tensor(ids), self._cache, start, padded_lengths)
+            padded_lengths = wg.tensor(lengths, wg.int32)[:, None] if min(lengths) < max(lengths) else None
+            logits = model._next_logits(wg.tensor(ids, wg.int32), self._cache, start, padded_lengths)
             tokens = _picked(logits, call.sampler, call.random_state)
-            positions, step = wg.tensor(lengths), _captured_step(model)
+            positions, step = wg.tensor(lengths, wg.int32), _captured_step(model)
         reading = download_later(tokens)
         for _ in range(count - 1):
             with call.modes():

@@ -47,7 +47,7 @@ class Places(NamedTuple):
             raise IndexError(f"{op}: position {outside[0]} is out of range for the model's limit of {limit}")
         segments, positions = (each if each is None else wg.asarray(each, wg.int32) for each in (segments, positions))
         if segments is not None and positions is None:
-            positions = wg.arange(segments.size).reshape(segments.shape) - _edges(segments, "left")
+            positions = wg.arange(segments.size, dtype=wg.int32).reshape(segments.shape) - _edges(segments, "left")
         return cls(segments, positions)
 
     def layer_cache(self, index: int) -> LayerCache | None:
@@ -57,7 +57,9 @@ class Places(NamedTuple):
         """The positions of `count` tokens a row, as (T,) where the rows agree."""
         if self.positions is not None:
             return self.positions
-        return wg.arange(self.start, self.start + count) if isinstance(self.start, int) else self.start.reshape(-1, 1)
+        if isinstance(self.start, int):
+            return wg.arange(self.start, self.start + count, dtype=wg.int32)
+        return self.start.reshape(-1, 1)
 
     def text_lengths(self, positions: Tensor) -> Tensor:
         """The length of the text or example that each token is part of. It broadcasts with `positions`."""
@@ -88,7 +90,7 @@ def _integers(given: ArrayLike, name: str, shape: Shape, op: str) -> Any:
 def _edges(segments: Tensor, side: str) -> Tensor:
     """For each token, the flat index at which its example begins ("left") or after which it has ended ("right")."""
     begins = (segments != wg.roll(segments, 1, axis=1)) | (wg.arange(segments.shape[1]) == 0)
-    examples = wg.cumulative_sum(begins.astype(wg.int32).reshape(-1))
+    examples = wg.cumulative_sum(begins.astype(wg.int32).reshape(-1), dtype=wg.int32)
     return wg.searchsorted(examples, examples, side=side).reshape(segments.shape)
 
 

@@ -22,8 +22,10 @@ from tests.models.families import (
 )
 from wgtensor.models import Decoder, DecoderConfig, from_config, from_pretrained, register_family
 from wgtensor.models._decoder_config import FAMILIES
+from wgtensor.models._fused import Gated
 from wgtensor.models._places import Places
 from wgtensor.models._rotary import Rotary
+from wgtensor.nn import functional as F
 from wgtensor.stream import stream
 
 IDS, TARGETS = token_ids(2, 11), token_ids(2, 11, seed=1)
@@ -112,6 +114,15 @@ def test_packed_examples_cost_what_they_do_alone(name):
     for parameter, gradient in zip(model.parameters(), gradients, strict=True):
         assert_close(parameter.grad, gradient)
     assert_close(model.loss(ids, targets, segments=wg.tensor(segments), positions=positions) * 41, expected, 1e-5)
+
+
+def test_the_gated_activation_has_second_derivatives_and_batches():
+    x = wg.tensor(np.linspace(-2, 2, 12).reshape(3, 4))
+    found, expected = (
+        wg.func.vmap(wg.func.hessian(lambda row, gated=gated: gated(row[:2], row[2:]).sum()))(x)
+        for gated in (Gated(F.silu), lambda gate, up: F.silu(gate) * up)
+    )
+    assert_close(found, expected, 1e-6)
 
 
 def test_bad_packing():

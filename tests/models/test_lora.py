@@ -59,7 +59,7 @@ def test_merging_and_saving_keep_the_function_and_explain_the_gradients(settings
     assert model.generate(IDS, 5).tolist() == text
 
 
-@pytest.mark.parametrize("rank", [8, pytest.param(24, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rank", [8, pytest.param(3, marks=pytest.mark.slow)])
 def test_mixed_precision_runs_a_layer_and_its_update_as_one_op(rank):
     if not stream.caps.f16:
         pytest.skip("the adapter has no float16")
@@ -81,7 +81,7 @@ def test_mixed_precision_runs_a_layer_and_its_update_as_one_op(rank):
         for actual, expected in zip(found, results(create_graph), strict=True):
             assert_close(actual, expected, 5e-3)
     riders = sum(each.calls for each in report.kernels if each.name.startswith("low_rank"))
-    assert riders == (2 if stream.caps.matrices and rank % 8 == 0 else 0)
+    assert riders == (2 if stream.caps.matrices and stream.caps.matrices.operand == "f16" and rank % 8 == 0 else 0)
 
 
 def test_merging_leaves_alone_whatever_shares_a_weight():

@@ -23,6 +23,7 @@ from tests.models.test_lora import trainable
 from tests.support import counting
 from wgtensor.models import _sizes, _storing, _weights, add_lora, from_config, from_pretrained, merge_lora
 from wgtensor.models._places import Places
+from wgtensor.nn.frozen import SplitWeight
 from wgtensor.stream import stream
 
 IDS, TARGETS = token_ids(2, 11), token_ids(2, 11, seed=1)
@@ -102,6 +103,22 @@ def test_16_bit_queries_keys_and_values_decode_in_one_product():
     apart = copy.deepcopy(model)
     assert model.generate(IDS, 4).tolist() == apart.generate(IDS, 4).tolist()
     assert kernels(model) <= kernels(apart) - 2 * model.config.num_hidden_layers
+
+
+@pytest.mark.slow
+def test_a_vocabulary_that_no_buffer_holds(tmp_path):
+    tiny(LLAMA_SETTINGS | {"vocab_size": 3000}).save_pretrained(tmp_path / "base")
+    ids, whole = IDS * 44, with_lora(from_pretrained(tmp_path / "base", "bfloat16"))
+    with stream.limited(binding_bytes=1 << 17, buffer_bytes=1 << 17):
+        model = with_lora(from_pretrained(tmp_path / "base", "bfloat16"))
+        assert isinstance(model.lm_head.weight, SplitWeight)
+        with wg.no_grad():
+            loss, text = model.loss(ids, ids[::-1]).item(), model.generate(ids[0], 3).tolist()
+    assert loss == pytest.approx(whole.loss(ids, ids[::-1]).item(), rel=1e-5)
+    assert text == whole.generate(ids[0], 3).tolist()
+    model.save_pretrained(tmp_path / "split")
+    whole.save_pretrained(tmp_path / "whole")
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("split", "whole")}) == 1
 
 
 def test_refusals():

@@ -13,6 +13,7 @@ import wgtensor as wg
 from tests.ops import test_convolution
 from tests.ops.test_products import check, with_choice
 from wgtensor import wgsl
+from wgtensor.checking.trials import low_rank_cases
 from wgtensor.kernels.product import product
 from wgtensor.kernels.tilings import Choice, speeds
 from wgtensor.nn.frozen import frozen_weight
@@ -86,6 +87,15 @@ def test_every_tiling_on_fragments(profile, fragment):
 def test_products_reach_float32_and_oblong_fragments(profile, dtype, form):
     with on_fragments(profile, profile.fragments[0]):
         assert "matmul_matrices" in labels_of(lambda: check(wg.matmul, 40, 24, 56, form, dtype))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("profile", "number"), [(INTEL_ARC, 0), (AMD_RDNA, 1)])
+def test_a_low_rank_update_rides_in_the_product(profile, number):
+    case = low_rank_cases()[number]
+    with on_fragments(profile, profile.fragments[0]), wg.profile() as report:
+        assert case.is_right(case.start())
+    assert "low_rank_matrices" in str(report)
 
 
 @pytest.mark.slow

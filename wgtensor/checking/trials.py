@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,6 +16,7 @@ from wgtensor._tensor import Tensor
 from wgtensor.checking.cases import Case
 from wgtensor.dtypes import DType, float16, float32
 from wgtensor.kernels.core import allocate
+from wgtensor.kernels.low_rank import updated_product
 from wgtensor.kernels.tilings import speeds
 from wgtensor.kernels.tuning import noise_like
 from wgtensor.layout import Shape
@@ -86,6 +88,24 @@ def product_cases(dtype: DType) -> list[Case]:
         "odd sizes": (lambda a, b: a @ b, (35, 1501), (1501, 37)),
     }
     return [Case(f"{name}, {dtype}", form, form, (a, b), dtype) for name, (form, a, b) in forms.items()]
+
+
+def low_rank_cases() -> list[Case]:
+    """A layer's result and its input's gradient, each with LoRA's update."""
+
+    def case(name: str, turned: Callable[[Any], Any], b: Shape, right: Shape) -> Case:
+        return Case(
+            name,
+            lambda x, w, u, v: updated_product(x, turned(w), u, turned(v), float16, (136, 104)),
+            lambda x, w, u, v: x @ turned(w) + u @ turned(v),
+            ((136, 72), b, (136, 24), right),
+            float16,
+        )
+
+    return [
+        case("x @ w.T + u @ b.T", lambda x: x.mT, (104, 72), (104, 24)),
+        case("g @ w + u @ a", lambda x: x, (72, 104), (24, 104)),
+    ]
 
 
 def convolution_cases(dtype: DType) -> list[Case]:
@@ -171,7 +191,7 @@ TRIALS: dict[Family, Trial] = {
     "product_fragments": Trial(
         "matrix products on tensor cores",
         _has_fragments,
-        partial(_fragment_cases, product_cases),
+        lambda caps: _fragment_cases(product_cases, caps) + low_rank_cases(),
         partial(product_work, float16),
         partial(_tilings, True, False),
         gives_way_to="product_tiles",

@@ -1,8 +1,12 @@
 """Errors that have no NumPy counterpart. Everything else raises what NumPy would."""
 
+import os
 import re
 import shlex
 import sys
+import warnings
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class DeviceError(RuntimeError):
@@ -19,6 +23,14 @@ class CaptureError(RuntimeError):
 
 class AnomalyError(FloatingPointError):
     """An op made a NaN or an infinity under `detect_anomaly`."""
+
+
+def warn(message: str) -> None:
+    """Warns at the line outside this package that led here."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def missing_extra(feature: str, extra: str) -> ImportError:

@@ -118,20 +118,20 @@ class Small(nn.Module):
 
 
 def test_per_example_gradients_equal_a_loop_and_take_no_more_kernels_for_more_examples():
-    model, ids = Small(), wg.tensor(np.random.default_rng(0).integers(5, size=(6, 4)))
+    model, ids = Small(), wg.tensor(np.random.default_rng(0).integers(5, size=(4, 4)))
 
     def loss(weights, row):
         return F.cross_entropy(func.functional_call(model, weights, row), row[::-1])
 
     weights, kernels = {name: each.detach() for name, each in model.named_parameters()}, []
-    for examples in (ids[:3].copy(), ids):
+    for examples in (ids[:2].copy(), ids):
         with counting() as count:
             found = func.vmap(func.grad(loss), (None, 0))(weights, examples)
         kernels.append(count.kernels)
     assert kernels[0] == kernels[1]
-    loss({}, ids[4]).backward()
+    loss({}, ids[3]).backward()
     for name, parameter in model.named_parameters():
-        assert_close(found[name][4], parameter.grad)
+        assert_close(found[name][3], parameter.grad)
 
 
 def test_gradients_flow_back_through_vmap_and_a_checkpoint_inside_it():

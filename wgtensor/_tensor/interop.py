@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
+import traceback
+import warnings
 from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor.dtypes import can_cast
-from wgtensor.graph.nodes import Variable
+from wgtensor.graph.nodes import Variable, needs_grad
 from wgtensor.kernels.core import download
 from wgtensor.ops.writes import assign
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _DLPACK_CPU = (1, 0)
+#: Packages from which no number returns to a computation.
+_ONLY_SHOW = ("matplotlib", "_pytest", "IPython", "PIL")
 
 #: These only ask about shape and type, so they get an array that holds no data.
 _INSPECTORS = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
@@ -45,10 +49,26 @@ def to_index(x: Tensor) -> int:
     return download(x).item()
 
 
+def _exported(x: Tensor) -> np.ndarray:
+    """A host copy. Users know when they ask for one, but a library's use of it would lose gradients unseen."""
+    if needs_grad(x):
+        for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe()), 1):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package in ("wgtensor", "numpy"):
+                continue
+            if package not in _ONLY_SHOW and "-packages" in frame.f_code.co_filename:
+                message = f"{package} computes on a host copy of a tensor, so no gradient flows through it. Use "
+                warnings.warn(
+                    message + "wgtensor's own functions, or pass tensor.detach() if none is wanted", stacklevel=level
+                )
+            break
+    return download(x)
+
+
 def to_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False:
         raise ValueError("a tensor is on the device, so it cannot become a NumPy array without a copy")
-    return np.asarray(download(x), dtype)
+    return np.asarray(_exported(x), dtype)
 
 
 def to_dlpack(
@@ -61,7 +81,7 @@ def to_dlpack(
         raise BufferError(f"DLPack: a tensor can only be exported to the CPU, not to device {dl_device}")
     # NumPy 2.0 does not know `max_version`, and a consumer that hears so asks again without it.
     versions = {} if max_version is None else {"max_version": max_version}
-    return download(x).__dlpack__(stream=stream, **versions)
+    return _exported(x).__dlpack__(stream=stream, **versions)
 
 
 def dlpack_device(x: Tensor, /) -> tuple[int, int]:

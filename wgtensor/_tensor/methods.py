@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
+from wgtensor.errors import warn
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled
 from wgtensor.ops import views, writes
 from wgtensor.ops.arrays import manipulation
@@ -52,7 +53,10 @@ def view(x: Tensor, /, *shape: Any) -> Tensor:
 
 def transpose(x: Tensor, /, *axes: Any) -> Tensor:
     """As `wgtensor.transpose`, with the axes as one argument or several. To exchange two axes, use `swapaxes`."""
-    return manipulation.transpose(x, _one_or_several(axes) if axes else None)
+    out = manipulation.transpose(x, _one_or_several(axes) if axes else None)
+    if len(axes) == 2 and layout.normalize_axes(axes, 2, "transpose") == (0, 1):
+        warn(f"transpose{axes} keeps the axes in that order, as in NumPy; to exchange them write swapaxes{axes} or .T")
+    return out
 
 
 def permute(x: Tensor, /, *axes: Any) -> Tensor:
@@ -74,7 +78,9 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start > end:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     merged = layout.dense(shape[start : end + 1]).size
-    return views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
+    out = views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
+    out._view_advice = "flatten gives a copy, as in NumPy; write view or reshape for a view"
+    return out
 
 
 @public_op
@@ -91,6 +97,7 @@ def _like(x: Tensor, value: ArrayLike, op: str) -> Tensor:
 
 def copy_(x: Tensor, /, source: ArrayLike) -> Tensor:
     """Overwrites this tensor with `source`, broadcast and converted, and returns it."""
+    writes.warn_if_not_a_view(x, "copy_")
     x[...] = source
     return x
 
@@ -98,16 +105,17 @@ def copy_(x: Tensor, /, source: ArrayLike) -> Tensor:
 @public_op
 def fill_(x: Tensor, /, value: ArrayLike) -> Tensor:
     """Sets every element to one value, and returns this tensor."""
-    value = _like(x, value, "fill")
-    if value.ndim:
-        raise ValueError(f"fill: needs one value, not shape {value.shape}")
-    writes.assign(x, value, "fill")
+    writes.warn_if_not_a_view(x, "fill_")
+    fill(x, value)
     return x
 
 
 def fill(x: Tensor, /, value: ArrayLike) -> None:
     """Sets every element to one value."""
-    fill_(x, value)
+    value = _like(x, value, "fill")
+    if value.ndim:
+        raise ValueError(f"fill: needs one value, not shape {value.shape}")
+    writes.assign(x, value, "fill")
 
 
 def zero_(x: Tensor, /) -> Tensor:

@@ -72,10 +72,12 @@ class Tensor(Variable):
         dtype: The type of its elements, which is a NumPy dtype.
     """
 
-    __slots__ = ("_frozen", "_guard")
+    __slots__ = ("_frozen", "_guard", "_view_advice")
 
     #: Unset on most tensors.
     _guard: views.Guard
+    #: Set on a copy where PyTorch would have given a view: the advice for someone who writes to it as if it were one.
+    _view_advice: str
     #: The node, with its hooks, of a leaf whose `requires_grad` was switched off.
     _frozen: Node | None
 

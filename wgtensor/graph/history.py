@@ -59,7 +59,7 @@ class Identity(Rule):
     __slots__ = ()
     name, composes = "alias", True
 
-    def backward(self, gradient: Any, /) -> Sequence[Any]:  # type: ignore[override]
+    def backward(self, gradient: Any, /) -> Sequence[Any]:
         return (gradient,)
 
 

@@ -36,7 +36,7 @@ class Sums:
 
     def exclusive(self, gradient: Any) -> Any:
         """`gradient`, or a copy if it is not a dense tensor that only this pass knows."""
-        return gradient.copy() if isinstance(gradient, Variable) else gradient
+        return gradient if gradient is None or type(gradient) is Bundle else gradient.copy()
 
     def pop(self, node: Node) -> Any:
         total = self.totals.pop(node, None)

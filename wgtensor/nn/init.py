@@ -12,7 +12,7 @@ from wgtensor import dtypes, layout, random
 from wgtensor._tensor import Tensor
 from wgtensor.graph.modes import no_grad, switched
 from wgtensor.kernels.core import ArrayLike, compute, filled
-from wgtensor.ops.writes import assign
+from wgtensor.ops.writes import assign, warn_if_not_a_view
 
 __all__ = [
     "calculate_gain",
@@ -43,6 +43,7 @@ def skipped() -> AbstractContextManager[None]:
 def _fill(tensor: Tensor, values: Callable[[], Tensor], op: str) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{op}: needs a tensor to fill, not {type(tensor).__name__}")
+    warn_if_not_a_view(tensor, op)
     if not _is_skipped.get():
         with no_grad():
             assign(tensor, values(), op)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 from wgtensor.dtypes import complex64, float32, has_gradients
+from wgtensor.errors import warn
 from wgtensor.graph.history import record_several
 from wgtensor.graph.nodes import Rule, Variable, record
 from wgtensor.graph.observing import inspector, interceptors
@@ -125,5 +125,5 @@ def for_each_example(name: str, level: Level, function: Callable[..., Any], *arg
         return level.hide(column[0].__array_namespace__().stack(column))
 
     result = map_leaves(stacked, results[0])
-    warnings.warn(f"vmap: {name} has no batching rule for these arguments, so it runs once an example", stacklevel=4)
+    warn(f"vmap: {name} has no batching rule for these arguments, so it runs once an example")
     return result

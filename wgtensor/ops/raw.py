@@ -54,7 +54,8 @@ class _Gate(_Evaluate):
     def forward(self, *operands: Any) -> Result:
         self._shape_given = operands[0].shape
         self._scalars = [None if isinstance(each, Variable) else each for each in operands[1:]]
-        return super().forward(*operands)[0], [each if isinstance(each, Variable) else None for each in operands[1:]]
+        saved = [each if scalar is None else None for each, scalar in zip(operands[1:], self._scalars, strict=True)]
+        return super().forward(*operands)[0], saved
 
     def backward(self, gradient: Tensor, /, *saved: Any) -> Sequence[Any]:
         others = [tensor if scalar is None else scalar for scalar, tensor in zip(self._scalars, saved, strict=True)]

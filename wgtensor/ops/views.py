@@ -54,7 +54,7 @@ class View(Op):
     def __init__(self, name: str, through: Layout) -> None:
         self.name, self.through = name, through
 
-    def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, x: Tensor) -> Tensor:
         if interceptors and (level := innermost((x,))) is not None:
             return self.batch(level, x)
         self.source_shape = x._layout.shape
@@ -208,6 +208,8 @@ def detach(x: Tensor, /) -> Tensor:
     out = with_layout(x, x._layout)
     if guard_of(x) == "read-only":
         out._guard = "read-only"
+    if hasattr(x, "_view_advice"):
+        out._view_advice = x._view_advice
     return out
 
 

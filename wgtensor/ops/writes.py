@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout
+from wgtensor.errors import warn
 from wgtensor.graph.history import History
 from wgtensor.graph.modes import grad_mode
 from wgtensor.graph.nodes import Node, Rule, Variable, needs_grad
@@ -70,12 +71,18 @@ def check_writable(target: Tensor, op: str) -> None:
         raise RuntimeError(f"{op}: a leaf that requires a gradient can only be changed in place under no_grad()")
 
 
+def warn_if_not_a_view(target: Tensor, op: str) -> None:
+    """For PyTorch's in-place functions, whose callers expect a write to reach what `target` was taken from."""
+    if advice := getattr(target, "_view_advice", None) or getattr(target._base, "_view_advice", None):
+        warn(f"{op} changes only a copy here: {advice}")
+
+
 class Write(Op):
     """An op that changes its first input in place, and returns nothing. `forward` gives the target its history."""
 
     __slots__ = ()
 
-    def __call__(self, target: Tensor, *inputs: Any) -> None:  # type: ignore[override]
+    def __call__(self, target: Tensor, *inputs: Any) -> None:
         if interceptors and (level := innermost((target, *inputs))) is not None:
             check_batched(self.name, level, target)
             self.batch(level, target, *inputs)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from wgtensor import dtypes
+from wgtensor._tensor import Tensor
 from wgtensor._tensor.gradients import gradients
 from wgtensor.graph.backward import ancestors
 from wgtensor.graph.history import alias
@@ -17,9 +18,6 @@ from wgtensor.graph.nodes import Variable, needs_grad, next_order, recomputer
 from wgtensor.graph.trees import leaves_of, map_leaves, matched, tensors_in, with_leaves
 from wgtensor.kernels.core import as_tensor, filled
 from wgtensor.ops.batching import batched_at, on_all_examples, open_levels
-
-if TYPE_CHECKING:
-    from wgtensor._tensor import Tensor
 
 ArgNums: TypeAlias = int | Sequence[int]
 #: What counts as a tensor among nested arguments.
@@ -106,7 +104,7 @@ class Linearized:
 
 
 def _detached(tree: Any) -> Any:
-    return map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Variable) else leaf, tree)
+    return map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
 
 
 def partly_applied(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor.dtypes import complex64, not_for_complex
 from wgtensor.graph.nodes import Variable
-from wgtensor.graph.trees import leaves_of, map_leaves, with_leaves
+from wgtensor.graph.trees import map_leaves, tensors_in, with_leaves
 from wgtensor.ops.arrays.creation import eye
 from wgtensor.ops.arrays.manipulation import moveaxis, split
 from wgtensor.transforms.differentiation import ARRAYS, ArgNums, Linearized, float_tensors, for_argnums, partly_applied
@@ -81,7 +81,7 @@ def jacfwd(
             runs.append(
                 _check_real("jacfwd", Linearized("jacfwd", function, with_leaves(primals, inputs, ARRAYS), has_aux))
             )
-            return runs[0].push_forward(tangents), [x for x in leaves_of(runs[0].aux) if isinstance(x, Variable)]
+            return runs[0].push_forward(tangents), tensors_in(runs[0].aux)
 
         columns, extras = vmap(column, randomness=randomness)(_basis(inputs))
 

@@ -40,7 +40,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if not subscript.arrays:
         out = Window("indexing", through, within)(x)
         # NumPy gives a scalar here, on which `x[0], x[1] = x[1], x[0]` relies.
-        return out if through.shape or Ellipsis in subscript.basic else copy(out)
+        if not through.shape and Ellipsis not in subscript.basic:
+            out = copy(out)
+            out._view_advice = "x[i] is a copy of one element, as in NumPy; write x[i, ...] or x[i : i + 1] for a view"
+        return out
     table = x if through is x._layout else Window("indexing", through, within)(x)
     rows, axes, is_unique = _rows(subscript, table.shape, "indexing")
     return gather("indexing", table, rows, axes, subscript.position, is_unique=is_unique)

@@ -66,18 +66,18 @@ def _base_slope_by_exponent(g: Any, a: Any, b: Any) -> Any:
 
 
 # Parts of derivatives, with the derivatives of their own.
-QUOTIENT = Formula("divide", "quotient(a, b)", (lambda g, b: QUOTIENT(g, b), _quotient_by_divisor))
-SHARE = Formula("divide", "share_of(a, b)", (lambda g, b: SHARE(g, b), lambda g, b, y: -g * SHARE(y, b)))
+QUOTIENT: Formula = Formula("divide", "quotient(a, b)", (lambda g, b: QUOTIENT(g, b), _quotient_by_divisor))
+SHARE: Formula = Formula("divide", "share_of(a, b)", (lambda g, b: SHARE(g, b), lambda g, b, y: -g * SHARE(y, b)))
 #: `c` where `a` is above `b`, and `d` elsewhere.
 IF_ABOVE = Formula(
     "where", "select(d, c, a > b)", (None, None, piecewise("select(0.0, g, a > b)"), piecewise("select(g, 0.0, a > b)"))
 )
 # The slope of 0 ** 0 is constant, and must not become zero times infinity.
 _LOWERED = Formula("pow", "select(b - 1.0, 0.0, is_zero(a) && is_zero(b))", (None, unchanged))
-_BASE_SLOPE = Formula(
+_BASE_SLOPE: Formula = Formula(
     "pow", "pow_base_slope(a, b)", (lambda g, a, b: g * b * _BASE_SLOPE(a, _LOWERED(a, b)), _base_slope_by_exponent)
 )
-_EXPONENT_SLOPE = Formula(
+_EXPONENT_SLOPE: Formula = Formula(
     "pow", "pow_exponent_slope(a, b)", (lambda g, a, b: g * SHARE(b, a), lambda g, a: _EXPONENT_SLOPE(a, g))
 )
 

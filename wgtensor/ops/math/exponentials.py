@@ -38,7 +38,7 @@ _LOGADDEXP = Formula(
     "float_logaddexp(a, b)",
     (lambda g, a, b: g * _SIGMOID(GAP(a, b)), lambda g, a, b: g * _SIGMOID(GAP(b, a))),
 )
-_SIGMOID = Formula("sigmoid", "float_sigmoid(a)", (lambda g, a: g * SIGMOID_SLOPE(a),))
+_SIGMOID: Formula = Formula("sigmoid", "float_sigmoid(a)", (lambda g, a: g * SIGMOID_SLOPE(a),))
 _ERF = Formula("erf", "float_erf(a)", (lambda g, a: g * _ERF_SLOPE(a),))
 
 

@@ -50,7 +50,7 @@ def _angle_slope(x: Any, y: Any) -> Any:
 
 _OTHER_LEG = Formula("sqrt", "other_leg(a)", (lambda g, a, y: -g * a / y,))
 _SIN = Formula("sin", "float_sin(a)", (lambda g, a: g * _COS(a),))
-_COS = Formula("cos", "float_cos(a)", (lambda g, a: -g * _SIN(a),))
+_COS: Formula = Formula("cos", "float_cos(a)", (lambda g, a: -g * _SIN(a),))
 _TAN = Formula("tan", "float_tan(a)", (lambda g, y: g * (1.0 + y * y),))
 _ASIN = Formula("asin", "float_asin(a)", (lambda g, a: g / _OTHER_LEG(a),))
 _ACOS = Formula("acos", "float_acos(a)", (lambda g, a: -g / _OTHER_LEG(a),))
@@ -59,7 +59,7 @@ _ATAN2 = Formula(
     "atan2", "float_atan2(a, b)", (lambda g, a, b: g * _angle_slope(b, a), lambda g, a, b: -g * _angle_slope(a, b))
 )
 _SINH = Formula("sinh", "float_sinh(a)", (lambda g, a: g * _COSH(a),))
-_COSH = Formula("cosh", "float_cosh(a)", (lambda g, a: g * _SINH(a),))
+_COSH: Formula = Formula("cosh", "float_cosh(a)", (lambda g, a: g * _SINH(a),))
 _TANH = Formula("tanh", "float_tanh(a)", (lambda g, a: 4.0 * g * SIGMOID_SLOPE(2.0 * a),))
 _ASINH = Formula("asinh", "float_asinh(a)", (lambda g, a: QUOTIENT(g, hypot(a, 1.0)),))
 _ACOSH = Formula("acosh", "float_acosh(a)", (lambda g, a: g / sqrt(a - 1.0) / sqrt(a + 1.0),))

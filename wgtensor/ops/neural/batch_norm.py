@@ -112,7 +112,9 @@ class _BatchNorm(Op):
             )
             return x if weight is None else x * weight.reshape(column)
 
-        results = history.through(definition, gradient, x, self._weight and self._weight.get(self.name))
+        results = history.through(
+            definition, gradient, x, None if self._weight is None else self._weight.get(self.name)
+        )
         results[2] = wide(gradient).sum(others) if history.wants(2) else None
         return results
 

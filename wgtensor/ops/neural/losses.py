@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes, layout
 from wgtensor.dtypes import DType, float32
+from wgtensor.errors import warn
 from wgtensor.graph.modes import autocast_mode
 from wgtensor.kernels.core import (
     ArrayLike,
@@ -93,7 +93,7 @@ def _pair(name: str, input: ArrayLike, target: ArrayLike, broadcasts: bool = Tru
         if not broadcasts:
             raise ValueError(message)
         shape = layout.broadcast_shapes((x.shape, y.shape), name)
-        warnings.warn(f"{message}; they broadcast to {shape}, which is rarely meant", stacklevel=4)
+        warn(f"{message}; they broadcast to {shape}, which is rarely meant")
     return x.astype(float32, copy=False), y.astype(float32, copy=False), dtypes.promote(x.dtype, y.dtype)
 
 

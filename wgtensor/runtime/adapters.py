@@ -74,7 +74,8 @@ def _describe(api: backend.Backend, index: int, native: Any) -> Adapter:
         name=native.info["device"],
         kind=kind,
         backend=native.info["backend_type"],
-        driver=native.info["description"],
+        # On Direct3D 12, wgpu gives the driver's version as the vendor.
+        driver=native.info["description"] or native.info.get("vendor", ""),
         runtime=api.name,
         features=frozenset(native.features),
         limits=dict(native.limits),

@@ -133,6 +133,7 @@ def test_first_use_inside_a_rehearsal_runs_for_real(new_process):
     assert cache_files() and pool.peak_reserved < 1 << 20 and "32x32" in multiply()
 
 
+@pytest.mark.slow
 def test_the_very_first_op_of_a_program_is_checked(tmp_path):
     code = "print(stream.caps.judge is not None, (wg.ones((128, 128)) @ wg.ones((128, 128))).sum().item())"
     assert run(code, WGTENSOR_CHECK="", WGTENSOR_CACHE_DIR=str(tmp_path)) == [f"True {128.0**3}"]

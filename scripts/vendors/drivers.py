@@ -94,6 +94,7 @@ def run_python(tools: Path, target: Target, arguments: list[str], folder: Path) 
         "WGTENSOR_RUNTIME": target.runtime,
         "WGTENSOR_CHECK": "0",
         "MESA_SHADER_CACHE_DISABLE": "true",
+        "VK_ENABLE_PIPELINE_CACHE": "false",
         "NODEVICE_SELECT": "1",
         "AMDGPU_GPU_ID": target.chip,
         "INTEL_DEVICE_ID": target.chip,

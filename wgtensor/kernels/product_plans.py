@@ -104,6 +104,7 @@ def tiled_kernel(
         a_mode=modes[0],
         b_mode=modes[1],
         vector_output=vector_output,
+        is_strided=template.startswith("matmul/"),
         **constants,
     )
 

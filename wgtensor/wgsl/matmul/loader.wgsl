@@ -58,11 +58,26 @@ fn {{ x }}_vector(turn: u32) -> {{ "vec4u" if panel.width == 8 else "vec4f" }} {
 {% endif %}
 }
 
+// How far into a step the lane reads. It stays inside operands that are shorter than a step.
+fn {{ x }}_offset(lane: u32, turn: u32) -> u32 {
+    return min({{ x }}_corner(lane, turn).y, params.k - 1u);
+}
+
+fn {{ x }}_start_load(tile: Tile, lane: u32, number: u32, turn: u32, part: u32) {
+    let corner = {{ x }}_corner(lane, turn);
+    let origin = {{ x }}_origin(tile.batch, tile.{{ "row" if x == "a" else "column" }} + corner.x + part);
+    {{ x }}_held[number] = {{ x }}_fetch({{ x }}_index(origin, first_step(tile, corner.y).x));
+{% if is_strided %}
+    // With an even stride along k the offset is added once, and each later load costs one addition.
+    {{ x }}_origins[number] = {{ x }}_index(origin, {{ x }}_offset(lane, turn));
+{% else %}
+    {{ x }}_origins[number] = origin;
+{% endif %}
+}
+
 fn {{ x }}_start(tile: Tile, lane: u32) {
-    let first = tile.{{ "row" if x == "a" else "column" }};
 {% for number, turn, part in loads %}
-    {{ x }}_origins[{{ number }}] = {{ x }}_origin(tile.batch, first + {{ x }}_corner(lane, {{ turn }}u).x + {{ part }}u);
-    {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], first_step(tile, {{ x }}_corner(lane, {{ turn }}u).y).x));
+    {{ x }}_start_load(tile, lane, {{ number }}u, {{ turn }}u, {{ part }}u);
 {% endfor %}
 }
 
@@ -77,7 +92,7 @@ fn {{ x }}_stash_first(tile: Tile, lane: u32) {
 
 fn {{ x }}_prefetch(k: u32, lane: u32) {
 {% for number, turn, _ in loads %}
-    {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], k + min({{ x }}_corner(lane, {{ turn }}u).y, params.k - 1u)));
+    {{ x }}_held[{{ number }}] = {{ x }}_fetch({{ x }}_index({{ x }}_origins[{{ number }}], k{% if not is_strided %} + {{ x }}_offset(lane, {{ turn }}u){% endif %}));
 {% endfor %}
 }
 
@@ -97,9 +112,9 @@ fn load_first_step(tile: Tile, lane: u32) {
     b_stash_first(tile, lane);
 }
 
-// Past the end this loads from the start again. Behind a branch, NVIDIA's compiler waits for the loads at once.
-fn prefetch(tile: Tile, k: u32, lane: u32) {
-    let inside = select(0u, k, k < last_slice(tile));
+// Past the end this loads the last values again. Behind a branch, NVIDIA's compiler waits for the loads at once.
+fn prefetch(k: u32, lane: u32) {
+    let inside = min(k, (max(params.k, DEPTH) - DEPTH) / SLICE * SLICE);
     a_prefetch(inside, lane);
     b_prefetch(inside, lane);
 }

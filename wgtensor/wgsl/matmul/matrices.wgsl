@@ -119,13 +119,13 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
 {% set fetches_ahead = g.has_spare_registers and not unpacks %}
     load_first_step(tile, lane);
 {% if fetches_ahead %}
-    prefetch(tile, second_step(tile), lane);
+    prefetch(second_step(tile), lane);
 {% endif %}
     workgroupBarrier();
     // One deep panel with two barriers is faster than two shallow ones with one.
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
 {% if not fetches_ahead %}
-        prefetch(tile, k_next, lane);
+        prefetch(k_next, lane);
 {% endif %}
 {% for k in range(0, t.depth - units.k, units.k) %}
         multiply(&sums, corner, {{ k }}u);
@@ -146,7 +146,7 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
         accumulate(&sums, last);
 {% endif %}
 {% if fetches_ahead %}
-        prefetch(tile, k_next + DEPTH, lane);
+        prefetch(k_next + DEPTH, lane);
 {% endif %}
         workgroupBarrier();
     }

@@ -118,13 +118,13 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     var buffer = 0u;
 {% if caps.profile.unrolls_steps %}
     var factors0 = read_factors(buffer, x, y, 0u);
-    prefetch(tile, second_step(tile), lane);
+    prefetch(second_step(tile), lane);
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
 {% for k in range(t.depth - 1) %}
         let factors{{ k + 1 }} = read_factors(buffer, x, y, {{ k + 1 }}u);
-{% if k == t.depth // 4 %}
+{% if k == t.depth // 2 %}
         stash(buffer ^ 1u, lane);
-        prefetch(tile, k_next + DEPTH, lane);
+        prefetch(k_next + DEPTH, lane);
 {% endif %}
         multiply(factors{{ k }});
 {% endfor %}
@@ -136,7 +136,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     }
 {% else %}
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
-        prefetch(tile, k_next, lane);
+        prefetch(k_next, lane);
         // Some compilers would unroll this and hold a whole step's factors at once, but for the hidden zero.
         for (var k = 0u; k < DEPTH + params.zero; k += 2u) {
             multiply(read_factors(buffer, x, y, k));

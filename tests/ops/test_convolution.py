@@ -10,8 +10,7 @@ import wgtensor.nn.functional as F
 from tests.ops import harness
 from tests.ops.records.images import reference_convolution
 from tests.support import gpu_kernels
-from wgtensor.kernels import tilings, window_product
-from wgtensor.ops.neural import convolution
+from wgtensor.kernels import convolution, tilings, window_product
 from wgtensor.stream import stream
 
 # The input's shape, the weight's, and the other arguments.

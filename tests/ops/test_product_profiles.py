@@ -14,10 +14,10 @@ from tests.ops import test_convolution
 from tests.ops.test_products import check, with_choice
 from wgtensor import wgsl
 from wgtensor.checking.trials import low_rank_cases
+from wgtensor.kernels import convolution
 from wgtensor.kernels.product import product
 from wgtensor.kernels.tilings import Choice, speeds
 from wgtensor.nn.frozen import frozen_weight
-from wgtensor.ops.neural import convolution
 from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.runtime.profiles import AMD_RDNA, APPLE, INTEL_ARC, NVIDIA, PROFILES
 from wgtensor.stream import stream

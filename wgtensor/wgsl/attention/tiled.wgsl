@@ -287,6 +287,8 @@ fn attend(block: Block) {
 }
 {% endif %}
 
+{% import "core/matrices.wgsl" as matrix %}
+{{ matrix.subgroup_size(caps.matrices) }}
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
     lane = index;

@@ -43,30 +43,25 @@ fn {{ x }}_fragment(first: u32, side: u32, k: u32) -> {{ type }} {
 
 alias Block = array<array<Sums, {{ g.sum_columns }}>, {{ g.sum_rows }}>;
 
-// The operands' fragments for those, at one k.
-struct Factors {
-    a: array<Left, {{ g.sum_rows }}>,
-    b: array<Right, {{ g.sum_columns }}>,
-}
-
-// `corner` is the subgroup's first row and column in the tile.
-fn read_factors(corner: vec2u, k: u32) -> Factors {
-    return Factors(
-        array({% for i in range(g.sum_rows) %}a_fragment(corner.x, {{ i * units.m }}u, k), {% endfor %}),
-        array({% for j in range(g.sum_columns) %}b_fragment(corner.y, {{ j * units.n }}u, k), {% endfor %}),
-    );
-}
-
-fn accumulate(sums: ptr<function, Block>, factors: Factors) {
+{# The factors are separate values, because Intel's compiler crashes on a struct of fragments. #}
+{% macro read_factors(k) %}
+{% for i in range(g.sum_rows) %}
+    let a{{ i }} = a_fragment(corner.x, {{ i * units.m }}u, {{ k }});
+{% endfor %}
+{% for j in range(g.sum_columns) %}
+    let b{{ j }} = b_fragment(corner.y, {{ j * units.n }}u, {{ k }});
+{% endfor %}
+{% endmacro %}
+{% macro accumulate(sums) %}
 {% for i in range(g.sum_rows) %}
 {% for j in range(g.sum_columns) %}
-    {{ matrix.multiply_add("(*sums)[%d][%d]" % (i, j), "factors.a[%d]" % i, "factors.b[%d]" % j) }}
+    {{ matrix.multiply_add("%s[%d][%d]" % (sums, i, j), "a%d" % i, "b%d" % j) }}
 {% endfor %}
 {% endfor %}
-}
-
+{% endmacro %}
+// `corner` is the subgroup's first row and column in the tile.
 fn multiply(sums: ptr<function, Block>, corner: vec2u, k: u32) {
-    accumulate(sums, read_factors(corner, k));
+{{ read_factors("k") }}{{ accumulate("(*sums)") -}}
 }
 
 // Stores the row of fragments that starts `row` results down the subgroup's block.
@@ -131,10 +126,10 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
         multiply(&sums, corner, {{ k }}u);
 {% endfor %}
         // The last multiplications run beside the unpacking, or else beside the stores.
-        let last = read_factors(corner, {{ t.depth - units.k }}u);
+{{ read_factors(t.depth - units.k) | indent(4, true) }}
 {% if unpacks %}
         let unpacked = array({% for turn in range(g.b.turns) %}b_vector({{ turn }}u), {% endfor %});
-        accumulate(&sums, last);
+{{ accumulate("sums") | indent(4, true) }}
         workgroupBarrier();
         a_stash(0u, lane);
 {% for turn in range(g.b.turns) %}
@@ -143,7 +138,7 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
 {% else %}
         workgroupBarrier();
         stash(0u, lane);
-        accumulate(&sums, last);
+{{ accumulate("sums") | indent(4, true) }}
 {% endif %}
 {% if fetches_ahead %}
         prefetch(k_next + DEPTH, lane);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
 import ml_dtypes
@@ -162,6 +163,7 @@ def is_narrowed_integer(dtype: Any) -> bool:
     return np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize > 4
 
 
+@cache
 def promote(first: DType, second: DType) -> DType:
     """NumPy's result type, narrowed to a supported one. bfloat16 promotes as float16 does, and the two give float32."""
     if first is second:

@@ -234,7 +234,7 @@ def largest_bytes(record, call):
 
 
 def large_call(record):
-    """The record's own, or the largest of a fixed series of draws."""
+    """The record's own, or the smallest of a fixed series of draws that is large enough."""
     if isinstance(record.large, Call):
         return record.large
     drawn = []
@@ -249,7 +249,7 @@ def large_call(record):
 
     def merit(call):
         is_float32 = all(each.dtype == np.float32 for each in call.arrays()[:1])
-        return largest_bytes(record, call) > SPANNING_BYTES, is_float32, largest_bytes(record, call)
+        return largest_bytes(record, call) > SPANNING_BYTES, is_float32, -largest_bytes(record, call)
 
     call = max(drawn, key=merit)
     return call if record.large is None else call.with_arrays([np.resize(x, record.large) for x in call.arrays()])

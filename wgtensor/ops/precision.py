@@ -75,6 +75,8 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype:
         return x
     master, root = x._storage, x if x._base is None else x._base
+    if dtype is float16 and not replays.is_recording() and (current := current_half_copy(x)) is not None:
+        return current
     is_weight = master.half_copy is not None or root._keeps_half_copy
     with stream.lock:
         if dtype is not float16 or master.value.dtype is not float32 or not is_weight:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +18,7 @@ from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, den
 from wgtensor.kernels.tensor_lists import is_whole
 from wgtensor.ops.precision import current_half_copy
 from wgtensor.optim.optimizer import Optimizer, Params
-from wgtensor.stream import Storage, kernel, replays, stream
+from wgtensor.stream import Kernel, Storage, kernel, replays, stream
 from wgtensor.stream.settings import Settings, contents
 
 _LANES = 256
@@ -23,23 +26,41 @@ _SETTINGS = 8
 _SMALL_BYTES = 4 << 20
 
 
-def _launch_update(rule: str, batch: Mapping[int, Mapping[str, Tensor]], shared: Mapping[str, Tensor]) -> None:
-    """One kernel for the parameters in `batch`, which has each one's tensors under its place in the group."""
-    updates: dict[str, Tensor] = {}
+_storage_of, _capacity_of = attrgetter("_storage"), attrgetter("value.capacity")
+
+
+@lru_cache(maxsize=4096)
+def _update_plan(
+    rule: str, shared: tuple[str, ...], outline: tuple[tuple[int, int, tuple[str, ...]], ...]
+) -> tuple[Kernel, int, dict[str, int], list[str], list[str]]:
+    """The kernel, its groups and parameters, and its names for the gradients and for what it changes.
+
+    `outline` has each parameter's place in its group, its size, and the names of its tensors.
+    """
     params: dict[str, int] = {}
-    reads, groups = dict(shared), 0
-    for number, (slot, tensors) in enumerate(batch.items()):
-        for name, tensor in tensors.items():
-            (reads if name == "grad" else updates)[f"{name}{number}"] = tensor
-        vectors = layout.ceil_div(tensors["weight"].size, 4)
+    gradients, changed, groups = [], [], 0
+    for number, (slot, size, names) in enumerate(outline):
+        gradients.append(f"grad{number}")
+        changed += [f"{name}{number}" for name in names if name != "grad"]
+        vectors = layout.ceil_div(size, 4)
         params |= {f"start{number}": groups, f"vectors{number}": vectors, f"slot{number}": slot}
         groups += layout.ceil_div(vectors, _LANES)
-    names = (*reads, *updates)
-    streams = names[len(shared) :] if len(batch) == 1 else ()
+    own = (*gradients, *changed)
+    streams, count = own if len(outline) == 1 else (), len(outline)
     update = kernel(
-        "optim/update.wgsl", rule, vec4=names, span=4 * _LANES, streams=streams, rule=rule, count=len(batch)
+        "optim/update.wgsl", rule, vec4=shared + own, span=4 * _LANES, streams=streams, rule=rule, count=count
     )
-    stream.launch(update, groups, reads=reads, updates=updates, params=params)
+    return update, groups, params, gradients, changed
+
+
+def _launch_update(rule: str, batch: Mapping[int, Mapping[str, Tensor]], shared: Mapping[str, Tensor]) -> None:
+    """One kernel for the parameters in `batch`, which has each one's tensors under its place in the group."""
+    outline = tuple([(slot, tensors["weight"].size, tuple(tensors)) for slot, tensors in batch.items()])
+    update, groups, params, gradient_names, changed_names = _update_plan(rule, tuple(shared), outline)
+    gradients = dict(zip(gradient_names, [tensors["grad"] for tensors in batch.values()], strict=True))
+    changed = [tensor for tensors in batch.values() for name, tensor in tensors.items() if name != "grad"]
+    updates = dict(zip(changed_names, changed, strict=True))
+    stream.launch(update, groups, reads={**shared, **gradients}, updates=updates, params=params)
 
 
 def as_flag(skip: ArrayLike, op: str) -> Tensor:
@@ -141,7 +162,7 @@ class FusedOptimizer(Optimizer):
         step = state.get("step")
         if not isinstance(step, Tensor) or step._storage is not counts or step._layout.offset != slot:
             return False
-        return all(_is_moment(state.get(name), parameter) for name in moments)
+        return all(map(_is_moment, map(state.get, moments), itertools.repeat(parameter)))
 
     def _complete(self, parameter: Tensor, moments: tuple[str, ...], count: Tensor, is_zero: bool) -> None:
         state = dict(self.state.get(parameter, {}))
@@ -198,9 +219,9 @@ class FusedOptimizer(Optimizer):
             if (half := current_half_copy(weight)) is not None:
                 tensors["half"] = half
                 replays.note_choice(slot)
-            storages = {each._storage for each in tensors.values()}
+            storages = set(map(_storage_of, tensors.values()))
             # A dispatch costs a GPU more than a small parameter does, so those share one.
-            is_small = max(each.value.capacity for each in storages) <= min(_SMALL_BYTES, caps.binding_bytes)
+            is_small = max(map(_capacity_of, storages)) <= min(_SMALL_BYTES, caps.binding_bytes)
             if caps.is_cpu or not is_small or weight is not parameter:
                 _launch_update(self._rule, {slot: tensors}, shared)
                 if weight is not parameter:

@@ -55,6 +55,11 @@ class Dispatch:
         self.flops = flops
         self.traffic = traffic
 
+    def with_buffers(self, buffers: tuple[Buffer, ...]) -> Dispatch:
+        return Dispatch(
+            self.pipeline, buffers, self.ranges, self.params, self.groups, self.seconds, self.flops, self.traffic
+        )
+
 
 class Commands:
     def __init__(self, device: Device) -> None:

@@ -150,24 +150,66 @@ class Step:
         self.form = form
 
 
-@dataclass(slots=True, eq=False)
+#: The kernel, groups, flops, traffic if given, and fault; the names of the tensors that are read, changed and written;
+#: their layouts; and the parameters' names and values.
+LaunchForm: TypeAlias = tuple[Any, ...]
+
+
 class Launch:
+    """A hand-written kernel. `values` are what it reads, what it changes, what that becomes, and what it writes."""
+
+    __slots__ = (
+        "fault",
+        "flops",
+        "form",
+        "fuses",
+        "groups",
+        "inputs",
+        "kernel",
+        "outputs",
+        "params",
+        "previous",
+        "reads",
+        "traffic",
+        "values",
+    )
+
     kernel: Kernel
     groups: int
+    flops: float
+    fault: Fault | None
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     #: For each output that starts as a copy of an earlier value, that value.
     previous: dict[str, Value]
     #: Every value in `inputs` and `previous`.
     reads: list[Value]
-    params: Mapping[str, Param]
-    flops: float
     traffic: float
-    fault: Fault | None
     #: The tensor that may fuse, if this launch covers all of it.
     fuses: str | None
-    values: list[Value]
-    form: Hashable
+
+    def __init__(self, form: LaunchForm, values: list[Value], params: Mapping[str, Param]) -> None:
+        self.form, self.values, self.params = form, values, params
+
+    def __getattr__(self, name: str) -> Any:
+        """Works out the other attributes at their first use, which a flush with a remembered plan never makes."""
+        if name not in self.__slots__:
+            raise AttributeError(name)
+        self.kernel, self.groups, self.flops, traffic, self.fault, read, changed, written, layouts, *_ = self.form
+        values = iter(self.values)
+        self.inputs, self.previous = dict(zip(read, values, strict=False)), dict(zip(changed, values, strict=False))
+        successors = dict(zip(changed, values, strict=False))
+        self.outputs = dict(zip(written, values, strict=False)) | successors
+        self.reads = self.values[: len(read) + len(changed)]
+        places, tensors = dict(zip((*read, *changed, *written), layouts, strict=True)), self.inputs | self.outputs
+        if traffic is None:
+            traffic = sum(
+                [(min(places[key].size, x.size) << (key in changed)) * x.dtype.itemsize for key, x in tensors.items()]
+            )
+        self.traffic, fuses = traffic, self.kernel.fuses
+        is_whole = fuses is not None and places[fuses].is_dense and places[fuses].size == tensors[fuses].size
+        self.fuses = fuses if is_whole else None
+        return getattr(self, name)
 
 
 Instruction: TypeAlias = Step | Launch

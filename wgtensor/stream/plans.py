@@ -14,12 +14,14 @@ from wgtensor.stream.drafting import Draft
 from wgtensor.stream.instructions import Instruction
 from wgtensor.stream.values import Value
 
-_form, _dtype = attrgetter("form"), attrgetter("dtype")
+_MAX_BINDINGS_KEPT = 16
+_buffer = attrgetter("buffer")
+_form, _values, _dtype = attrgetter("form"), attrgetter("values"), attrgetter("dtype")
 
 
 def structure(instructions: list[Instruction]) -> tuple[Hashable, list[Value]]:
     """All that planning depends on, and the values in the order that it numbers them."""
-    uses = [value for instruction in instructions for value in instruction.values]
+    uses = list(itertools.chain.from_iterable(map(_values, instructions)))
     numbers = dict(zip(dict.fromkeys(uses), itertools.count()))
     states = [
         4 * value.size + 2 * (value.buffer is None) + ((home := value.home()) is not None and home.value is value)
@@ -69,6 +71,8 @@ class Plan:
         self._dead_inputs = [number for number in self._inputs if number not in notes.held]
         self._borrowed: list[int] = []
         self._dispatches: list[tuple[Dispatch, Callable[[list[Buffer]], Any]]] = []
+        #: The dispatches for the sets of buffers that it has had, as the layers of a model take turns.
+        self._bound: dict[tuple[Buffer, ...], list[Dispatch]] = {}
         self._peak = in_use = 0
         slots = {number: slot for slot, number in enumerate(self._inputs, 1)}
         free: defaultdict[int, list[int]] = defaultdict(list)
@@ -100,22 +104,12 @@ class Plan:
         borrowed = pool.take_all(self._borrowed, self._peak)
         if borrowed is None:
             return False
-        buffers: list[Any] = [fault, *[values[number].buffer for number in self._inputs], *borrowed]
-        ready.extend(
-            [
-                Dispatch(
-                    each.pipeline,
-                    pick(buffers),
-                    each.ranges,
-                    each.params,
-                    each.groups,
-                    each.seconds,
-                    each.flops,
-                    each.traffic,
-                )
-                for each, pick in self._dispatches
-            ]
-        )
+        buffers: list[Any] = [fault, *map(_buffer, map(values.__getitem__, self._inputs)), *borrowed]
+        if (dispatches := self._bound.get(key := tuple(buffers))) is None:
+            if len(self._bound) >= _MAX_BINDINGS_KEPT:
+                self._bound.clear()
+            dispatches = self._bound[key] = [each.with_buffers(pick(buffers)) for each, pick in self._dispatches]
+        ready.extend(dispatches)
         for number in self._dead_inputs:
             values[number].buffer = None
         lend = pool.lend

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 _FLUSH_BEFORE_LAUNCH = 96
 _FLUSH_BEFORE_STEP = 256
 _NOTHING: Mapping[str, Any] = {}
+_storage_of, _layout_of, _value_of = attrgetter("_storage"), attrgetter("_layout"), attrgetter("value")
+_error_of, _capacity_of = attrgetter("error"), attrgetter("capacity")
 
 
 class SoftwareAdapterWarning(UserWarning):
@@ -222,52 +225,40 @@ class Stream:
         """
         with self.lock:
             if self.observer is not None:
-                changes = list(updates.values())
-                self.observer(kernel.label, [*reads.values(), *changes, *params.values()], [*writes.values(), *changes])
+                both = list(updates.values())
+                self.observer(kernel.label, [*reads.values(), *both, *params.values()], [*writes.values(), *both])
             if len(self._pending) >= _FLUSH_BEFORE_LAUNCH and self._may_flush:
                 self.flush()
-            inputs, outputs, previous, changed = {}, {}, {}, {}
-            is_plain, moved, needed = self.recorder is None, 0, 0
-            for name, view in reads.items():
-                storage = view._storage
-                value = inputs[name] = (storage if is_plain and storage.error is None else self._resolve(storage)).value
-                moved += (view._layout.size if view._layout.size < value.size else value.size) * value.dtype.itemsize
-            for name, view in writes.items():
-                value = outputs[name] = view._storage.value
-                moved += view._layout.size * value.dtype.itemsize
-                needed += value.capacity
-            for name, view in updates.items():
-                storage = changed[name] = self._resolve(view._storage)
-                value, outputs[name] = storage.value, storage.successor()
-                previous[name] = value
-                moved += 2 * view._layout.size * value.dtype.itemsize
-                needed += value.capacity
-            if len(previous) > 1 and len(set(previous.values())) < len(previous):
-                raise ValueError(f"{kernel.label}: two of the tensors that it changes share memory")
-            may_refuse = self._has_complex and not kernel.takes_complex
-            if may_refuse and any(value.dtype is complex64 for value in (inputs | outputs).values()):
+            views = [*reads.values(), *updates.values(), *writes.values()]
+            storages, count = list(map(_storage_of, views)), len(reads) + len(updates)
+            if self.recorder is not None or any(map(_error_of, storages)):
+                storages[:count] = map(self._resolve, storages[:count])
+            values, changed = list(map(_value_of, storages)), storages[len(reads) : count]
+            if changed:
+                if len(set(changed)) < len(changed):
+                    raise ValueError(f"{kernel.label}: two of the tensors that it changes share memory")
+                values[count:count] = map(Storage.successor, changed)
+            if self._has_complex and not kernel.takes_complex and any(x.dtype is complex64 for x in values):
                 raise not_for_complex(kernel.label)
-            if (fuses := kernel.fuses) is not None:
-                place = (reads if fuses in reads else writes if fuses in writes else updates)[fuses]._layout
-                fuses = fuses if place.is_dense and place.size == (inputs.get(fuses) or outputs[fuses]).size else None
-            if groups:
-                if self._largest_capacity > self._planner.caps.binding_bytes or len(inputs) + len(outputs) > 7:
-                    self._check_launch_bindings(kernel, inputs | outputs, fault is not None)
-                self._admit(needed, kernel.label)
-                traffic, read = moved if traffic is None else traffic, [*inputs.values(), *previous.values()]
-                # To a user's kernel, 0.0 and -0.0 may differ.
-                numbers = params.values() if kernel.source is None else map(repr, params.values())
-                names = (len(inputs), len(previous), *inputs, *outputs, *params)
-                form = (kernel, groups, flops, traffic, fault, fuses, names, *numbers)
-                values = [*read, *outputs.values()]
-                launch = Launch(
-                    kernel, groups, inputs, outputs, previous, read, params, flops, traffic, fault, fuses, values, form
-                )
-                self.expects_fault |= fault is not None
-                self._pending += (launch,)
-                for name in changed:
-                    changed[name].value = outputs[name]
-                    updates[name]._storage.version += 1
+            if not groups:
+                return
+            # To a user's kernel, 0.0 and -0.0 may differ.
+            numbers = params.values() if kernel.source is None else map(repr, params.values())
+            tensors = tuple(reads), tuple(updates), tuple(writes), tuple(map(_layout_of, views))
+            launch = Launch((kernel, groups, flops, traffic, fault, *tensors, *params, *numbers), values, params)
+            caps = self._planner.caps
+            if self._largest_capacity > caps.binding_bytes or len(views) >= caps.max_bindings:
+                self._check_launch_bindings(kernel, launch.inputs | launch.outputs, fault is not None)
+            self._admit(sum(map(_capacity_of, values[count:])), kernel.label)
+            self.expects_fault |= fault is not None
+            changes = len(changed)
+            # No call from here on, as in `step`.
+            self._pending += (launch,)
+            place = count
+            for storage in changed:
+                storage.value = values[place]
+                views[place - changes]._storage.version += 1
+                place += 1
 
     def all_or_nothing(self, queue_work: Callable[[], object], written: Iterable[Storage]) -> None:
         """Calls `queue_work`, which changes only `written` in place. If it raises, none of its work is queued."""

@@ -51,7 +51,9 @@ class Planner:
             self.remembered += known.kernels
             return []
         before, sighting = self.dispatches, hash(key)
-        notes = self._notes = Notes(values) if sighting in self._sightings else None
+        notes = Notes(values) if sighting in self._sightings else None
+        # Until the notes held them, the collector or another thread could have freed a tensor.
+        self._notes = notes = notes if notes is not None and structure(instructions)[0] == shape else None
         del values
         try:
             stalled = self.plan(instructions, ready)

@@ -96,6 +96,14 @@ def test_a_session_reuses_what_its_cache_holds():
     assert_turn(text, 0)
 
 
+def test_several_tokens_to_a_readback_give_the_same_text(model, monkeypatch):
+    expected = model.generate(PROMPT[:, :3], 20, seed=1).tolist()
+    with stream.limited(is_cpu=False):
+        assert _generation._step_widths(model, 42) == [1] * 32 + [4, 4, 1, 1]
+    monkeypatch.setattr(_generation, "_step_widths", lambda model, count: [1, 4, 4, 4, 4, 1, 1])
+    assert model.generate(PROMPT[:, :3], 20, seed=1).tolist() == expected
+
+
 def test_the_cache_grows_with_the_text(monkeypatch):
     model = tiny(LLAMA_SETTINGS)
     expected, session = model.generate(PROMPT[0, :3], 20).tolist(), Session(model)

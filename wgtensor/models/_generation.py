@@ -1,4 +1,4 @@
-"""Generation. One captured step makes each token on the device, and the host reads it one step later."""
+"""Generation. A captured step makes tokens on the device, and the host reads them one step later."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from wgtensor.kernels import generator
 from wgtensor.kernels.core import ArrayLike, compute, download_later
 from wgtensor.layout import dense, next_power_of_two
 from wgtensor.models._config import is_integer, is_number
+from wgtensor.stream import stream
 
 if TYPE_CHECKING:
     from wgtensor.models._base import LanguageModel
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 _SMALLEST_CACHE = 256
 # A cache grows when it must, so that a generous `max_new_tokens` takes no memory.
 _ROOM_AHEAD = 1024
+_BURST, _QUICK_SECONDS = 4, 2.5e-3
+# A short text is not worth a second recording.
+_SINGLE_AT_FIRST = 32
 # Lower temperatures sample the likeliest token anyway, and dividing by them could overflow.
 _COLDEST = 1e-10
 
@@ -92,17 +96,20 @@ _captured: weakref.WeakKeyDictionary[LanguageModel, Callable[..., None]] = weakr
 
 
 def _captured_step(model: LanguageModel) -> Callable[..., None]:
-    """Replaces tokens by the next ones."""
+    """Replaces each row of tokens by as many that follow its last."""
     if model not in _captured:
         proxy: Any = weakref.proxy(model)
 
         def generate(
             tokens: Tensor, cache: Sequence[Tensor], start: Tensor, sampler: Sampler, random_state: Tensor | None
         ) -> None:
-            logits = proxy._next_logits(wg.maximum(tokens, 0), cache, start)
+            columns = [tokens[:, -1:]]
+            for _ in range(tokens.shape[1]):
+                logits = proxy._next_logits(wg.maximum(columns[-1], 0), cache, start)
+                start += 1
+                columns.append(_picked(logits, sampler, random_state))
             # In place, every replay finds the same buffers and so the same bind groups.
-            start += 1
-            tokens[...] = _picked(logits, sampler, random_state)
+            tokens[...] = wg.concat(columns[1:], axis=1) if len(columns) > 2 else columns[1]
 
         _captured[model] = wg.capture(generate)
     return _captured[model]
@@ -224,12 +231,26 @@ class Session:
             tokens = _picked(logits, call.sampler, call.random_state)
             positions, step = wg.tensor(lengths, wg.int32), _captured_step(model)
         reading = download_later(tokens)
-        for _ in range(count - 1):
+        for width in _step_widths(model, count - 1):
             with call.modes():
+                if width != tokens.shape[1]:
+                    tokens = wg.broadcast_to(tokens[:, -1:], (len(texts), width)).copy()
                 step(tokens, self._cache, positions, call.sampler, call.random_state)
             earlier, reading = reading, download_later(tokens)
-            yield earlier()[:, 0]
-        yield reading()[:, 0]
+            yield from earlier().T
+        yield from reading().T
+
+
+def _step_widths(model: LanguageModel, count: int) -> list[int]:
+    """How many of `count` tokens each replay makes. Where a token is quick, the host's work on each call would tell."""
+    caps, nbytes = (
+        stream.caps,
+        sum({each._storage: each._storage.value.capacity for each in model.parameters()}.values()),
+    )
+    is_quick = not caps.is_cpu and nbytes / caps.bytes_per_second < _QUICK_SECONDS
+    bursts = max(count - _SINGLE_AT_FIRST, 0) // _BURST if is_quick else 0
+    first = min(count, _SINGLE_AT_FIRST)
+    return [1] * first + [_BURST] * bursts + [1] * (count - first - _BURST * bursts)
 
 
 def _common_length(first: list[int], second: list[int]) -> int:

@@ -44,6 +44,7 @@ def adapter(base, tmp_path):
     return tmp_path / "adapter"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(fan_in_fan_out|missing adapter keys)")
 @pytest.mark.parametrize(
     ("settings", "options"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import wgtensor as wg
 from wgtensor._tensor import Tensor
+from wgtensor.autograd import grad
 from wgtensor.dtypes import DType, float16, float32
 from wgtensor.graph.history import History
 from wgtensor.graph.nodes import needs_grad
@@ -84,7 +85,7 @@ class Gated(Op):
         inputs = [each.detach().requires_grad_() for each in (gate, up)]
         with wg.enable_grad():
             out = self._definition(*inputs)
-        return wg.autograd.grad(out, inputs, gradient)
+        return grad(out, inputs, gradient)
 
     def composed_backward(self, history: History, gradient: Tensor, /, gate: Tensor, up: Tensor) -> list[Any]:
         return history.through(self._definition, gradient, gate, up)

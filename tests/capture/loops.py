@@ -358,6 +358,32 @@ def schedule_read_then_stepped():
 
 
 @moving
+def optimiser_made_inside():
+    weight = nn.Parameter([1.0])
+
+    def step(x):
+        weight.grad = x * 1
+        optim.SGD([weight], lr=0.5, momentum=0.5).step()
+        return weight.detach() * 1
+
+    return step, None
+
+
+@moving
+def schedule_made_inside():
+    weight = nn.Parameter([1.0])
+    optimizer = optim.SGD([weight], lr=1.0)
+
+    def step(x):
+        weight.grad, optimizer.param_groups[0]["lr"] = x * 1, 1.0
+        optim.lr_scheduler.LambdaLR(optimizer, lambda n: 0.5**n).step()
+        optimizer.step()
+        return weight.detach() * 1
+
+    return step, None
+
+
+@moving
 def large_array():
     values = np.ones(1 << 20)
     return lambda x: x * float(values[12345]), functools.partial(values.__setitem__, 12345)

@@ -64,6 +64,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
+        replays.note_new_state(self)
         self._enabled = enabled
         self._options = Settings(_checked_options(growth_factor, backoff_factor, growth_interval))
         self._scale = _state(_checked_scale(init_scale), dtypes.float32)

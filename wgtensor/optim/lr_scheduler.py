@@ -42,6 +42,7 @@ class LRScheduler:
             if last_epoch != -1 and "initial_lr" not in group:
                 raise KeyError(f"{type(self).__name__}: resuming needs 'initial_lr'; load the optimiser's state first")
             group.setdefault("initial_lr", group["lr"])
+        replays.note_new_state(self)
         self.optimizer = optimizer
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch

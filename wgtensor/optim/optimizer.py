@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
 from wgtensor.kernels.core import as_tensor, converted, overwrite
+from wgtensor.stream import replays
 from wgtensor.stream.settings import Settings, as_settings
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -31,6 +32,7 @@ class Optimizer:
     _resumed_rates: list[float] | None = None
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        replays.note_new_state(self)
         self.defaults = defaults
         self.param_groups: list[Settings] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
@@ -42,6 +44,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        replays.note_new_state(self)
         vars(self).update(state, param_groups=list(map(as_settings, state["param_groups"])))
 
     @property

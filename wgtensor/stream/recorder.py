@@ -56,6 +56,8 @@ class Recorder:
         #: For audits: what the host supplied besides instructions, by name; and what the engine chose.
         self.host_values: list[tuple[str, object]] = []
         self.choices: list[object] = []
+        #: The name of a class, such as an optimiser's, of which the function has made an object with state.
+        self.new_state: str | None = None
         #: By id, each dict that `actions` change, and what it held at first.
         self.tables: dict[int, tuple[Table, Table]] = {}
         #: Entries, as a dict's id and a key, that are guarded or set; and those that differ on each replay.

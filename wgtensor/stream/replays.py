@@ -80,6 +80,13 @@ def guard(name: str, read: Callable[[], object]) -> None:
             stream.recorder.guards.append((name, read, read()))
 
 
+def note_new_state(owner: object) -> None:
+    """For making an object whose state lies `outside`. A replay would go on with it, and not start from a new one."""
+    with stream.lock:
+        if stream.recorder is not None:
+            stream.recorder.new_state = type(owner).__name__
+
+
 def note_choice(choice: object) -> None:
     """Says that the engine chose among ways to the same result, so that an audit may find other kernels."""
     with stream.lock:

@@ -248,3 +248,72 @@ def test_transforms_replay_under_capture_and_see_through_captured_functions():
         np.testing.assert_array_equal(captured(wg.tensor(x)).numpy(), plain(wg.tensor(x)).numpy())
     assert captured.is_replaying
     assert_close(func.vmap(func.grad(wg.capture(wg.sin)))(DATA[0, 0]), np.cos(DATA[0, 0]))
+
+
+def test_a_captured_function_runs_plainly_where_it_is_differentiated():
+    cube, x = wg.capture(lambda x: x * x * x), wg.tensor(DATA[0, 0])
+    for _ in range(3):
+        cube(x)
+    assert cube.is_replaying
+    assert_close(func.jacrev(cube)(x), np.diag(3 * DATA[0, 0] ** 2))
+    assert_close(func.jvp(cube, (x,), (x,))[1], 3 * DATA[0, 0] ** 3)
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_an_argument_that_is_differentiated_cannot_be_changed(has_history):
+    def doubling(x):
+        x[:1] *= 2
+        return x.sum()
+
+    x = wg.tensor(DATA, requires_grad=has_history) * 1
+    with pytest.raises(RuntimeError, match="changed in place"):
+        func.grad(doubling)(x)
+    assert_close(x, DATA)
+
+
+def test_a_checkpoint_runs_again_with_the_tensors_of_its_functional_call():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return wg.checkpoint(super().forward, x)
+
+    layers = nn.Linear(2, 2), nn.Tanh()
+    own, given = layers[0].weight, {"0.weight": wg.tensor(DATA[0, :2])}
+
+    def slopes(model):
+        gradient = func.grad(lambda weights, x: func.functional_call(model, weights, x).sum())
+        return func.vmap(gradient, (None, 0))(given, DATA[1])["0.weight"]
+
+    assert_close(slopes(Checkpointed(*layers)), slopes(nn.Sequential(*layers)).numpy())
+    assert layers[0].weight is own
+
+
+class Product(wg.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a * b
+
+    @staticmethod
+    def backward(ctx, gradient):
+        a, b = ctx.saved_tensors
+        return gradient * b, gradient * a
+
+
+def test_a_function_has_second_derivatives_inside_a_checkpoint():
+    def fourth_power(x):
+        return wg.checkpoint(lambda x: Product.apply(x * x, x * x), x)
+
+    assert_close(func.grad(func.grad(fourth_power))(2.0), 48)
+
+
+def test_a_function_tells_apart_arguments_that_share_memory():
+    x = wg.tensor(2.0)
+    assert [[each.item() for each in row] for row in func.hessian(Product.apply, (0, 1))(x, x)] == [[0, 1], [1, 0]]
+    assert func.grad(func.grad(lambda x: Product.apply(x, x.detach())))(x).item() == 0
+
+
+def test_the_history_of_an_auxiliary_result_outlives_the_gradient():
+    weight = wg.tensor(3.0, requires_grad=True)
+    _, aux = func.grad(lambda x: (square := x * x, square * weight), has_aux=True)(2.0)
+    aux.backward()
+    assert weight.grad.item() == 4

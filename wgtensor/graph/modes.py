@@ -14,6 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 grad_mode: ContextVar[bool] = ContextVar("grad_mode", default=True)
 autocast_mode: ContextVar[bool] = ContextVar("autocast_mode", default=False)
+#: Whether the running function is one that a transform in `func` will differentiate.
+is_differentiated: ContextVar[bool] = ContextVar("is_differentiated", default=False)
 
 
 @contextmanager

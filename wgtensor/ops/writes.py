@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wgtensor import dtypes, layout
 from wgtensor.errors import warn
-from wgtensor.graph.history import History
+from wgtensor.graph.history import History, Identity
 from wgtensor.graph.modes import grad_mode
 from wgtensor.graph.nodes import Node, Rule, Variable, needs_grad
 from wgtensor.graph.observing import interceptors
@@ -67,8 +67,13 @@ def check_writable(target: Tensor, op: str) -> None:
     if guard == "untracked" and grad_mode.get():
         raise RuntimeError(f"{op}: this view was taken under no_grad(), so it can only be changed under no_grad()")
     base = target if target._base is None else target._base
-    if grad_mode.get() and base._node is not None and base._node.leaf is not None:
+    if not grad_mode.get() or (node := base._node) is None:
+        return
+    if node.leaf is not None:
         raise RuntimeError(f"{op}: a leaf that requires a gradient can only be changed in place under no_grad()")
+    if type(node.rule) is Identity:
+        # It shares its memory with the caller's tensor, whose history would miss the write.
+        raise RuntimeError(f"{op}: an argument that is being differentiated cannot be changed in place; change a copy")
 
 
 def warn_if_not_a_view(target: Tensor, op: str) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -33,6 +34,13 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 __all__ = ["Function", "kernel"]
+
+#: Gives a tensor that `forward` has kept its place in the graph.
+_Tie: TypeAlias = Callable[[History, "Tensor"], "Tensor"]
+_NO_HISTORY = (
+    "its gradient uses a tensor that forward computed, which has no history and so cannot be "
+    "differentiated; save the inputs or outputs, and compute that tensor in backward"
+)
 
 
 class FunctionContext:
@@ -161,6 +169,7 @@ class _UserRule(Rule):
         args = tuple(batched_at(each, self.levels) if needs_grad(each) else each for each in args)
         self._inputs = {_identity(all_examples(each)): index for index, each in enumerate(args) if needs_grad(each)}
         self._derived = {serial for serial, _ in self._inputs}
+        self._arguments = {i: weakref.ref(all_examples(x)) for i, x in enumerate(args) if isinstance(x, Variable)}
         return args
 
     def follow(self, label: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -179,6 +188,8 @@ class _UserRule(Rule):
         self._outputs = {_identity(whole[position]): index for index, position in enumerate(self._positions)}
         saved, context.saved_tensors, context._constant_outputs = context.saved_tensors, (), ()
         self._saved_levels = [levels_of(each) for each in saved]
+        # Decided now, since under a checkpoint backward gets other tensors with the same values.
+        self._ties = [None if each is None else self._tie_for(all_examples(each)) for each in saved]
         differentiable = [whole[position] for position in self._positions]
         record_several(self, differentiable, [*map(all_examples, args)], [*map(all_examples, saved)])
 
@@ -211,7 +222,7 @@ class _UserRule(Rule):
 
     def composed_backward(self, history: History, reached: Sequence[Any], /, *saved: Any) -> list[Tensor | None]:
         def tied(x: Any) -> Any:
-            return on_all_examples(lambda each: self._tied(history, each), x) if isinstance(x, Variable) else x
+            return on_all_examples(lambda each: self._tie_for(each)(history, each), x) if isinstance(x, Variable) else x
 
         readbacks: list[bool] = []
 
@@ -224,7 +235,9 @@ class _UserRule(Rule):
         try:
             attributes.update(map_leaves(tied, before))
             with observing(note_readback):
-                results = self.backward(reached, *map(tied, saved))
+                results = self.backward(
+                    reached, *(tie and tie(history, x) for tie, x in zip(self._ties, saved, strict=True))
+                )
         finally:
             attributes.update(before)
         if not grad_mode.get() or not (readbacks or self._has_left_device):
@@ -233,16 +246,14 @@ class _UserRule(Rule):
         zero = history.refusing(filled((), 0, dtypes.float32), reason, *(reached if readbacks else ()))
         return [None if each is None else each + zero for each in results]
 
-    def _tied(self, history: History, x: Tensor) -> Tensor:
-        identity = _identity(x)
-        if identity in self._inputs:
-            return history.input(self._inputs[identity], x)
-        if identity in self._outputs:
-            return history.output(x, self._outputs[identity])
-        if identity[0] not in self._derived or not dtypes.has_gradients(x.dtype):
-            return x
-        reason = (
-            "its gradient uses a tensor that forward computed, which has no history and so cannot be "
-            "differentiated; save the inputs or outputs, and compute that tensor in backward"
-        )
-        return history.refusing(x, reason)
+    def _tie_for(self, kept: Tensor) -> _Tie:
+        identity = _identity(kept)
+        # Two arguments may show the same elements and yet have different histories.
+        index = next((i for i, each in self._arguments.items() if each() is kept), self._inputs.get(identity))
+        if index is not None:
+            return lambda history, x: history.input(index, x)
+        if (position := self._outputs.get(identity)) is not None:
+            return lambda history, x: history.output(x, position)
+        if identity[0] in self._derived and dtypes.has_gradients(kept.dtype):
+            return lambda history, x: history.refusing(x, _NO_HISTORY)
+        return lambda history, x: x

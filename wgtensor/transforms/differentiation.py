@@ -13,7 +13,7 @@ from wgtensor._tensor import Tensor
 from wgtensor._tensor.gradients import gradients
 from wgtensor.graph.backward import ancestors
 from wgtensor.graph.history import alias
-from wgtensor.graph.modes import grad_mode, switched
+from wgtensor.graph.modes import grad_mode, is_differentiated, switched
 from wgtensor.graph.nodes import Variable, needs_grad, next_order, recomputer
 from wgtensor.graph.trees import leaves_of, map_leaves, matched, tensors_in, with_leaves
 from wgtensor.kernels.core import as_tensor, filled
@@ -65,7 +65,7 @@ class Linearized:
         self._is_recording, self._start = grad_mode.get(), next_order()
         given = float_tensors(op, "the arguments to differentiate", primals)
         # An enclosing checkpoint could not run again to serve a pass that is part of it.
-        with switched(grad_mode, True), switched(recomputer, None):
+        with switched(grad_mode, True), switched(recomputer, None), switched(is_differentiated, True):
             # Under vmap every example gets its own view of an argument, and so its own gradient.
             sources = [batched_at(x if self._is_recording else x.detach(), self._levels) for x in given]
             self.inputs = [on_all_examples(_own_input, x) for x in sources]
@@ -140,7 +140,7 @@ def _gradient_and_run(
         raise ValueError(f"{op}: the function must return a scalar tensor, not {found}; sum it, or use jacrev or vjp")
     if run.result.dtype is dtypes.complex64:
         raise TypeError(f"{op}: the function must return a real number, not a complex one")
-    pulled = run.pull_back([filled((), 1, run.result.dtype)], retain_graph=False)
+    pulled = run.pull_back([filled((), 1, run.result.dtype)], retain_graph=any(map(needs_grad, tensors_in(run.aux))))
     return for_argnums(argnums, run.primals, pulled), run
 
 

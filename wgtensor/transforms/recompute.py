@@ -23,6 +23,7 @@ from wgtensor.kernels.core import converted, overwrite
 from wgtensor.ops.batching import Batched, on_all_examples, only_inside, open_levels
 from wgtensor.stream import Storage
 from wgtensor.stream.values import next_serial
+from wgtensor.transforms.stateless import open_swaps, swapped
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -44,7 +45,7 @@ class _Region:
         self._name = getattr(function, "__name__", type(function).__name__)
         args, kwargs = map_leaves(_as_it_is_now, arguments)
         self._call = functools.partial(function, *args, **kwargs)
-        self._autocast, self._levels = autocast_mode.get(), open_levels.get()
+        self._autocast, self._levels, self._swaps = autocast_mode.get(), open_levels.get(), open_swaps.get()
         self._random = generator.snapshot()
         self._generator = generator.state()._storage
         self._start = next_serial()
@@ -104,7 +105,7 @@ class _Region:
         twins: list[Node] = []
         self._twins = twins
         try:
-            with self._rewound(), generator.restored(self._random), self.adopting():
+            with self._rewound(), generator.restored(self._random), self.adopting(), swapped(self._swaps):
                 with switched(grad_mode, True), switched(autocast_mode, self._autocast), only_inside(self._levels):
                     self._call()
                 saved = [[self._detached(each) for each in twin.saved] for twin in twins]

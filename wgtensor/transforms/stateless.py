@@ -2,15 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wgtensor.graph.modes import switched
 from wgtensor.kernels.core import as_tensor
 
 if TYPE_CHECKING:
     from wgtensor.nn import Module
 
 _OP = "functional_call"
+
+
+class Swap(NamedTuple):
+    """A module's members by name, and the tensors that stand in for them."""
+
+    module: Module
+    own: Mapping[str, Any]
+    given: Mapping[str, Any]
+
+
+#: The calls of `functional_call` that this thread is inside, from the outermost.
+open_swaps: ContextVar[tuple[Swap, ...]] = ContextVar("open_swaps", default=())
+
+
+@contextmanager
+def swapped(swaps: tuple[Swap, ...]) -> Iterator[None]:
+    """Has just these stand-ins in place. A checkpoint's second run comes after its `functional_call` has returned."""
+    before = open_swaps.get()
+    try:
+        _exchange(before, swaps)
+        with switched(open_swaps, swaps):
+            yield
+    finally:
+        _exchange(swaps, before)
+
+
+def _exchange(old: Sequence[Swap], new: Sequence[Swap]) -> None:
+    for each in reversed(old):
+        _put(each.module, each.own)
+    for each in new:
+        _put(each.module, each.given)
 
 
 def _merged(given: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -54,11 +88,8 @@ def functional_call(
         given = {name: by_identity[id(each)] for name, each in own.items() if id(each) in by_identity}
     if strict and (missing := [name for name in own if name not in given]):
         raise RuntimeError(f"{_OP}: with strict=True, {missing} must be given too")
-    try:
-        _put(module, given)
+    with swapped((*open_swaps.get(), Swap(module, {name: own[name] for name in given}, given))):
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
-    finally:
-        _put(module, {name: own[name] for name in given})
 
 
 def _put(module: Module, tensors: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+from wgtensor.graph.modes import is_differentiated
 from wgtensor.graph.nodes import recomputer
 from wgtensor.graph.observing import observers
 from wgtensor.ops.batching import open_levels
@@ -128,8 +129,14 @@ class Captured(Generic[P, R]):
         return capture, (self.function,)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if replays.is_recording() or observers.get() or recomputer.get() or open_levels.get():
-            self.why_not_replaying = "it runs inside another captured function, vmap, checkpoint or detect_anomaly"
+        if (
+            replays.is_recording()
+            or observers.get()
+            or recomputer.get()
+            or open_levels.get()
+            or is_differentiated.get()
+        ):
+            self.why_not_replaying = "it runs inside another captured function, func, checkpoint or detect_anomaly"
             return self.function(*args, **kwargs)
         if self._passes_arrays:
             return self.function(*args, **kwargs)

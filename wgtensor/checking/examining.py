@@ -59,12 +59,13 @@ def _each_alone(family: Family, candidates: Sequence[Hashable]) -> list[Capabili
     return [only(family, [other for other in every if other != candidate]) for candidate in candidates]
 
 
-def find_faults(family: Family, ruled_out: Sequence[Hashable]) -> dict[str, str]:
+def find_faults(family: Family, ruled_out: Sequence[Hashable], is_brief: bool) -> dict[str, str]:
     """As `Verdict.faults`. It raises DeviceError if the portable kernel fails too, since nothing can replace that."""
     trial, portable = TRIALS[family], only(None)
     # A software adapter takes seconds to compile each case.
     cases = trial.cases(portable)[: 1 if portable.is_cpu else None]
-    candidates = trial.candidates(only(family, ruled_out))
+    # Candidates that are shared have each passed in the family that this one follows.
+    candidates = [] if is_brief and trial.follows else trial.candidates(only(family, ruled_out))
     runs = [(caps, cases[0]) for caps in _each_alone(family, candidates)] + [(portable, case) for case in cases]
     found = faults_of(runs)
     for case, fault in zip(cases, found[len(candidates) :], strict=True):
@@ -117,7 +118,7 @@ def _copied_bytes_per_second() -> float:
 
 def examine(family: Family, ruled_out: Sequence[Hashable], is_timed: bool) -> tuple[Verdict, Mapping[str, float]]:
     """A fresh verdict, and the FLOP/s behind it."""
-    faults = find_faults(family, ruled_out)
+    faults = find_faults(family, ruled_out, is_brief=not is_timed)
     failed = [each for each in TRIALS[family].candidates(only(family)) if name_of(each) in faults]
     if is_timed:
         # The program may have left no room for the large operands, and the fallback may be unchecked.

@@ -33,7 +33,7 @@ from wgtensor.runtime.profiles import NVIDIA, SOFTWARE
 from wgtensor.stream import stream
 
 # Past this, the families that remain are checked but not timed, which keeps the whole within ten seconds.
-_TIMING_SECONDS = 6.0
+_TIMING_SECONDS = 5.0
 # The profiles whose fragments the project has run. Any other's are used only once they have passed.
 _TRIED_FRAGMENTS = (NVIDIA, SOFTWARE)
 
@@ -112,10 +112,11 @@ class Judge:
 
     def _set_pace(self) -> None:
         """It decides where work is cut for the watchdog, which changes no result."""
-        if paces := [verdict.pace for verdict in self.verdicts.values() if verdict.pace]:
-            slowest = min(paces, key=lambda pace: pace.flops_per_second)
+        # The tiles come first in `TRIALS`, and their pace allows for the portable kernel too.
+        paces = (self.verdicts[family].pace for family in TRIALS if family in self.verdicts)
+        if pace := next(filter(None, paces), None):
             for caps in (self.caps, self._device.caps):
-                caps.set_rates(slowest.flops_per_second, slowest.bytes_per_second)
+                caps.set_rates(pace.flops_per_second, pace.bytes_per_second)
 
     def _say(self, doing: str) -> None:
         if sys.stderr is not None:

@@ -13,6 +13,7 @@ import wgtensor as wg
 from benchmarks.harness import (
     DEVICE,
     HAS_CUDA,
+    LOOP_SECONDS,
     Row,
     check,
     is_small,
@@ -21,6 +22,7 @@ from benchmarks.harness import (
     seconds,
     to_peer,
     torch,
+    wait_for_peer,
 )
 from wgtensor import optim
 from wgtensor.models import GPT2, GPT2Config
@@ -94,6 +96,11 @@ class Comparison:
     def time_row(self, at_most: float) -> Row:
         return Row(f"{self.name}, captured", "ms", self.milliseconds, self.peer_milliseconds, at_most)
 
+    def eager_row(self, at_most: float) -> Row:
+        ours = seconds(lambda: self.eager(*self.batch), warm_calls=4, span=LOOP_SECONDS)
+        peer = seconds(lambda: self.peer(*self.peer_batch), wait_for_peer, span=LOOP_SECONDS)
+        return Row(f"{self.name}, eager", "ms", 1e3 * ours, 1e3 * peer, at_most)
+
     def memory_rows(self, at_most: float) -> Iterator[Row]:
         ours = wg.memory_stats()
         for kind in ("allocated", "reserved"):
@@ -107,7 +114,7 @@ def gpt2() -> Iterator[Row]:
     run = Comparison("124M", 4, 512, mixed=False, steps=20)
     yield run.time_row(at_most=1.0)
     yield from run.memory_rows(at_most=0.85)
-    yield Row(f"{run.name}, eager", "ms", 1e3 * seconds(lambda: run.eager(*run.batch)), run.peer_milliseconds, 1.0)
+    yield run.eager_row(at_most=1.0)
     yield Row("Largest difference from the peer's loss in 20 steps", "nats", float(run.largest_difference))
 
 
@@ -126,13 +133,7 @@ def gpt2_mixed() -> Iterator[Row]:
     run = Comparison("124M", 4, 512, mixed=True)
     yield run.time_row(at_most=0.7)
     yield from run.memory_rows(at_most=1.0)
-    yield Row(
-        f"{run.name}, eager",
-        "ms",
-        1e3 * seconds(lambda: run.eager(*run.batch), warm_calls=4),
-        run.peer_milliseconds,
-        1.2,
-    )
+    yield run.eager_row(at_most=1.2)
 
 
 def gpt2_lengths() -> Iterator[Row]:

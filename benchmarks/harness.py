@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 SAMPLES = 5
 SAMPLE_SECONDS = 0.05
+#: For whole steps that the host limits. A sample of one step would time the device's tail, which a loop hides.
+LOOP_SECONDS = 0.25
 
 
 @dataclass
@@ -104,7 +106,12 @@ def wait_for_peer() -> None:
         torch.cuda.synchronize()
 
 
-def seconds(work: Callable[[], object], wait: Callable[[], None] = wg.synchronize, warm_calls: int = 2) -> float:
+def seconds(
+    work: Callable[[], object],
+    wait: Callable[[], None] = wg.synchronize,
+    warm_calls: int = 2,
+    span: float = SAMPLE_SECONDS,
+) -> float:
     """The median time of one call, over samples of many calls that each end with the device idle."""
 
     def sample(calls: int) -> float:
@@ -119,8 +126,8 @@ def seconds(work: Callable[[], object], wait: Callable[[], None] = wg.synchroniz
         sample(1)
     # Finding the number of calls also brings the GPU's clock up.
     calls = 1
-    while (taken := sample(calls)) * calls < SAMPLE_SECONDS * 0.7:
-        calls = max(calls + 1, int(SAMPLE_SECONDS / taken))
+    while (taken := sample(calls)) * calls < span * 0.7:
+        calls = max(calls + 1, int(span / taken))
     return statistics.median(sample(calls) for _ in range(SAMPLES))
 
 

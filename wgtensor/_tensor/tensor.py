@@ -38,7 +38,7 @@ def _is_operand(other: object) -> bool:
 def _operator(function: Callable[[Any, Any], Any]) -> Operator:
     direct = getattr(function, "__wrapped__", function)
 
-    def method(self: Tensor, other: ArrayLike, /) -> Tensor:
+    def method(self: Tensor, other: ArrayLike) -> Tensor:
         if not interceptors and isinstance(other, _OPERANDS):
             return direct(self, other)
         return function(self, other) if _is_operand(other) else NotImplemented

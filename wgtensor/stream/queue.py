@@ -264,7 +264,9 @@ class Stream:
         """Calls `queue_work`, which changes only `written` in place. If it raises, none of its work is queued."""
         with self.lock:
             before = [(storage, storage.value, storage.version) for storage in written]
-            # Memory that only a flush would free is freed now, as none can follow.
+            # No flush can follow for a while, so the device gets its work now, and memory that waits for one is freed.
+            if self._may_flush and len(self._pending) >= _FLUSH_BEFORE_LAUNCH // 4:
+                self.flush()
             self._make_room(sum([value.capacity for _, value, _ in before]))
             with DeferredInterrupt():
                 count, may_flush, self._may_flush = len(self._pending), self._may_flush, False

@@ -160,7 +160,7 @@ def test_a_bad_record_is_named_or_skipped(load, record, cause):
         ("a.json", b'[{"text": "A"},\n\n{"text": B}]', "a.json, line 3: not JSON"),
         ("a.json", b"[]", "the corpus is empty"),
         ("a.json", b"[" * 100_000, "nested too deeply"),
-        ("a.jsonl.gz", gzip.compress(b'{"text": "A"}')[:-9], "a.jsonl.gz: truncated"),
+        ("a.jsonl.gz", gzip.compress(b'{"text": "A"}', mtime=0)[:-9], "a.jsonl.gz: truncated"),
         ("a.parquet", b"PAR1 cut", "a.parquet: truncated, or not a Parquet file"),
     ],
     ids=lambda value: str(value)[:20],

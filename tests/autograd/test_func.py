@@ -317,3 +317,45 @@ def test_the_history_of_an_auxiliary_result_outlives_the_gradient():
     _, aux = func.grad(lambda x: (square := x * x, square * weight), has_aux=True)(2.0)
     aux.backward()
     assert weight.grad.item() == 4
+
+
+def test_hooks_change_gradients_but_not_forward_derivatives():
+    def hooked(x):
+        (doubled := x * 2).register_hook(lambda gradient: gradient * 3)
+        return doubled
+
+    x = wg.tensor(1.0)
+    assert (func.jacrev(hooked)(x).item(), func.jacfwd(hooked)(x).item()) == (6, 2)
+
+
+def test_per_example_gradients_can_be_measured_and_changed_in_place():
+    def normalised(x):
+        used, unused = func.grad(lambda x, y: (x * x).sum(), (0, 1))(x, x)
+        assert f"{used}".startswith("batched")
+        norm = nn.utils.get_total_norm([used, unused])
+        used /= norm
+        unused /= norm
+        return used + unused
+
+    assert_close(func.vmap(normalised)(DATA[0]), DATA[0] / np.linalg.norm(DATA[0], axis=1, keepdims=True))
+
+
+def test_zeroed_gradients_lose_their_history():
+    weight = nn.Parameter(2.0)
+    (weight * weight).backward(create_graph=True)
+    wg.optim.SGD([weight], lr=1).zero_grad(set_to_none=False)
+    assert weight.grad.item() == 0 and not weight.grad.requires_grad
+
+
+def test_the_columns_of_a_forward_jacobian_share_a_run_unless_they_draw_their_own_numbers():
+    x = wg.tensor([1.0, -2.0])
+    assert func.jacfwd(lambda x: x[x > 0] * x[0].item())(x).tolist() == [[1, 0]]
+
+    def noisy(x):
+        return (noise := wg.random.rand(1)) * x.sum(), noise
+
+    for randomness in ("same", "different"):
+        (row,), noise = func.jacfwd(noisy, has_aux=True, randomness=randomness)(x)
+        assert row[0] == noise and bool(row[1] == noise) == (randomness == "same")
+    with pytest.raises(RuntimeError, match="draws random numbers"):
+        func.jacfwd(noisy, has_aux=True)(x)

@@ -35,3 +35,6 @@ class BatchedTensor(Tensor, Batched):
         return f"batched(shape={self.shape}, examples={self._examples!r})"
 
     __str__ = __repr__
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if spec else repr(self)

@@ -53,6 +53,7 @@ def gradients(
     retain_graph: bool,
     create_graph: bool,
     levels: Sequence[Level] = (),
+    calls_hooks: bool = True,
 ) -> list[Tensor | None]:
     """The gradient of each input, or None where it has none. The inputs are batched at all of `levels`.
 
@@ -65,7 +66,7 @@ def gradients(
                 roots.append((node, show_all(seed, levels)))
     is_batched = any(isinstance(seed, Batched) for _, seed in roots)
     targets: list[Any] = [all_examples(each)._graph_node() for each in inputs]
-    found = Pass(retain_graph, create_graph, is_batched).to_targets(roots, targets)
+    found = Pass(retain_graph, create_graph, is_batched, calls_hooks).to_targets(roots, targets)
     return [hide_all(found[node], levels) if node in found else None for node in targets]
 
 
@@ -138,3 +139,14 @@ def grad(
         if each is None and not allow_unused:
             raise RuntimeError(f"{op}: the outputs do not depend on input {index}; to get None, pass allow_unused=True")
     return tuple(found)
+
+
+def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
+    """`zero_grad`. A gradient that is kept loses any history that `create_graph` gave it."""
+    for leaf in leaves:
+        if set_to_none:
+            leaf.grad = None
+        elif (gradient := leaf.grad) is not None:
+            if gradient.requires_grad:
+                leaf.grad = gradient = gradient.detach()
+            gradient[...] = 0

@@ -87,11 +87,14 @@ class Pass:
     Args:
         create_graph: The gradients get history.
         is_batched: The gradients that it starts from are batched by `vmap`.
+        calls_hooks: False for a pass that only serves forward mode, on which hooks have no effect.
     """
 
-    def __init__(self, retain_graph: bool = False, create_graph: bool = False, is_batched: bool = False) -> None:
+    def __init__(
+        self, retain_graph: bool = False, create_graph: bool = False, is_batched: bool = False, calls_hooks: bool = True
+    ) -> None:
         self._retain_graph, self._create_graph, self._is_batched = retain_graph, create_graph, is_batched
-        self._is_composed = create_graph or is_batched
+        self._is_composed, self._calls_hooks = create_graph or is_batched, calls_hooks
         self._sums = Sums() if self._is_composed else InPlaceSums()
         self._wanted: Collection[Node] = ()
 
@@ -157,7 +160,7 @@ class Pass:
     def _visit(self, node: Node, saved: Sequence[Any], goes_on: bool, found: dict[Node, Any] | None) -> None:
         sums = self._sums
         gradient = sums.pop(node)
-        if node.hooks:
+        if node.hooks and self._calls_hooks:
             gradient = self._hooked(node, gradient, found is None)
         if found is not None and node in found:
             found[node] = gradient = sums.exclusive(gradient)

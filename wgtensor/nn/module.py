@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
+from wgtensor._tensor.gradients import clear_gradients
 from wgtensor.kernels.core import ArrayLike, as_tensor, converted, overwrite
 from wgtensor.nn.parameter import Parameter
 from wgtensor.stream.settings import Settings, as_settings
@@ -260,11 +261,7 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops every parameter's gradient, or fills it with zeros."""
-        for parameter in self.parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad[...] = 0
+        clear_gradients(self.parameters(), set_to_none)
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""

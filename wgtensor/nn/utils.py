@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
 from wgtensor.kernels.core import compute, filled
-from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.tensor_lists import any_not_finite, euclidean_norm, rescale
+from wgtensor.ops.batching import levels_of
+from wgtensor.ops.raw import evaluate
 from wgtensor.ops.writes import assign
 
 __all__ = ["all_finite", "clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
@@ -57,27 +58,27 @@ def get_total_norm(
         raise ValueError(f"get_total_norm: norm_type must be positive, not {norm_type}")
     if not found:
         return filled((), 0, dtypes.float32)
-    norm = euclidean_norm(found) if order == 2 else _other_norm(found, order)
+    norm = euclidean_norm(found) if order == 2 and not any(map(levels_of, found)) else _other_norm(found, order)
     if error_if_nonfinite and not math.isfinite(value := norm.item()):
         raise RuntimeError(f"get_total_norm: the norm is {value}, which is non-finite")
     return norm
 
 
 def _other_norm(tensors: list[Tensor], order: float) -> Tensor:
-    def over(combine: str, code: str, **operands: Tensor | float) -> list[Tensor]:
-        terms = (compute("norm", code, dtypes.float32, x=each, **operands) for each in tensors)
-        return [reduce(term, combine, tuple(range(term.ndim))).reshape(()) for term in terms]  # type: ignore[arg-type]
+    def over(combine: Callable[[Tensor], Tensor], code: str, **operands: Tensor | float) -> list[Tensor]:
+        terms = (evaluate("norm", code, dtypes.float32, x=each, **operands) for each in tensors)
+        return list(map(combine, terms))
 
     largest = functools.reduce(
-        lambda a, b: compute("norm", "float_max(a, b)", dtypes.float32, a=a, b=b), over("max", "float_abs(x)")
+        lambda a, b: evaluate("norm", "float_max(a, b)", dtypes.float32, a=a, b=b), over(Tensor.max, "float_abs(x)")
     )
     if order == math.inf:
         return largest
     # Relative to the largest element, no power overflows.
-    powers = over("sum", "float_pow(float_divide(float_abs(x), largest), order)", largest=largest, order=order)
+    powers = over(Tensor.sum, "float_pow(float_divide(float_abs(x), largest), order)", largest=largest, order=order)
     code = "select(largest, largest * float_pow(total, root), is_finite(largest) && largest > 0.0)"
     total = functools.reduce(operator.add, powers)
-    return compute("norm", code, dtypes.float32, largest=largest, total=total, root=1 / order)
+    return evaluate("norm", code, dtypes.float32, largest=largest, total=total, root=1 / order)
 
 
 def clip_grad_norm_(

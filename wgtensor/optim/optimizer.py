@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
+from wgtensor._tensor.gradients import clear_gradients
 from wgtensor.kernels.core import as_tensor, converted, overwrite
 from wgtensor.stream import replays
 from wgtensor.stream.settings import Settings, as_settings
@@ -95,11 +96,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops every parameter's gradient, or fills it with zeros, which is slower."""
-        for parameter in self._parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad[...] = 0
+        clear_gradients(self._parameters(), set_to_none)
 
     def state_dict(self) -> dict[str, Any]:
         """`"state"` and `"param_groups"`, with parameters numbered in order. The tensors are not copies."""

@@ -17,7 +17,7 @@ from wgtensor.graph.modes import grad_mode, is_differentiated, switched
 from wgtensor.graph.nodes import Variable, needs_grad, next_order, recomputer
 from wgtensor.graph.trees import leaves_of, map_leaves, matched, tensors_in, with_leaves
 from wgtensor.kernels.core import as_tensor, filled
-from wgtensor.ops.batching import batched_at, on_all_examples, open_levels
+from wgtensor.ops.batching import batched_at, on_all_examples, open_levels, writable_like
 
 ArgNums: TypeAlias = int | Sequence[int]
 #: What counts as a tensor among nested arguments.
@@ -83,24 +83,28 @@ class Linearized:
         return self._is_recording and any(node.order < self._start for node in ancestors(roots, self._start))
 
     def pull_back(
-        self, seeds: Sequence[Tensor], retain_graph: bool = True, create_graph: bool | None = None
+        self,
+        seeds: Sequence[Tensor],
+        retain_graph: bool = True,
+        create_graph: bool | None = None,
+        calls_hooks: bool = True,
     ) -> list[Tensor]:
         """The gradient of each input, from one for each output."""
         if create_graph is None:
             create_graph = grad_mode.get() and (self.is_watched or any(map(needs_grad, seeds)))
         with switched(recomputer, None):
             found = gradients(
-                self.outputs, seeds, self.inputs, retain_graph or create_graph, create_graph, self._levels
+                self.outputs, seeds, self.inputs, retain_graph or create_graph, create_graph, self._levels, calls_hooks
             )
         pairs = zip(found, self.inputs, strict=True)
-        return [filled(x.shape, 0, x.dtype) if each is None else each for each, x in pairs]
+        return [writable_like(filled(x.shape, 0, x.dtype), x) if each is None else each for each, x in pairs]
 
-    def push_forward(self, tangents: Sequence[Tensor]) -> list[Tensor]:
-        """The change of each output, from one for each input. Pulling back is linear, and this is its transpose."""
+    def transposed(self) -> Linearized:
+        """A run of `pull_back`, which is linear. Pulling back through it takes the inputs' changes to the outputs'."""
         zeros = tuple(filled(each.shape, 0, each.dtype) for each in self.outputs)
-        pulled = Linearized(self._op, lambda *seeds: self.pull_back(seeds), zeros)
+        pulled = Linearized(self._op, lambda *seeds: self.pull_back(seeds, calls_hooks=False), zeros)
         pulled.is_watched = self.is_watched
-        return pulled.pull_back(tangents)
+        return pulled
 
 
 def _detached(tree: Any) -> Any:
@@ -213,6 +217,6 @@ def jvp(
         node = each._graph_node()
         if node is None or ancestors([node]).isdisjoint(x._graph_node() for x in run.inputs):
             raise RuntimeError(f"jvp: result {index} does not depend on the primals, which strict=True forbids")
-    changes = run.push_forward(_directions("jvp", "tangents", run.primals, tangents, run.inputs))
-    pair = run.result, with_leaves(run.result, changes, ARRAYS)
+    directions = _directions("jvp", "tangents", run.primals, tangents, run.inputs)
+    pair = run.result, with_leaves(run.result, run.transposed().pull_back(directions), ARRAYS)
     return (*pair, run.aux) if has_aux else pair

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wgtensor.dtypes import complex64, not_for_complex
 from wgtensor.graph.nodes import Variable
 from wgtensor.graph.trees import map_leaves, tensors_in, with_leaves
+from wgtensor.kernels import generator
 from wgtensor.ops.arrays.creation import eye
 from wgtensor.ops.arrays.manipulation import moveaxis, split
 from wgtensor.transforms.differentiation import ARRAYS, ArgNums, Linearized, float_tensors, for_argnums, partly_applied
@@ -77,20 +78,31 @@ def jacfwd(
         inputs = float_tensors("jacfwd", "the arguments to differentiate", primals)
         runs: list[Linearized] = []
 
-        def column(tangents: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        def run() -> Linearized:
             runs.append(
                 _check_real("jacfwd", Linearized("jacfwd", function, with_leaves(primals, inputs, ARRAYS), has_aux))
             )
-            return runs[0].push_forward(tangents), tensors_in(runs[0].aux)
+            return runs[0].transposed()
 
-        columns, extras = vmap(column, randomness=randomness)(_basis(inputs))
+        def own_run(tangents: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            return run().pull_back(tangents), tensors_in(runs[0].aux)
+
+        if randomness in ("error", "same"):
+            # All columns share one run, in which nothing is batched.
+            draws = generator.state()._storage.version
+            columns, aux = vmap(run().pull_back, randomness="same")(_basis(inputs)), runs[0].aux
+            if randomness == "error" and generator.state()._storage.version != draws:
+                raise RuntimeError('jacfwd: the function draws random numbers; give randomness="different" or "same"')
+        else:
+            columns, extras = vmap(own_run, randomness=randomness)(_basis(inputs))
+            rest = iter(extras)
+            aux = map_leaves(lambda leaf: next(rest)[0] if isinstance(leaf, Variable) else leaf, runs[0].aux)
 
         def by_argument(each: Tensor) -> Any:
             blocks = zip(split(moveaxis(each, 0, -1), _ends(inputs)[:-1], -1), inputs, strict=True)
             return for_argnums(argnums, primals, [block.reshape(each.shape[1:] + x.shape) for block, x in blocks])
 
-        found, rest = with_leaves(runs[0].result, map(by_argument, columns), ARRAYS), iter(extras)
-        aux = map_leaves(lambda leaf: next(rest)[0] if isinstance(leaf, Variable) else leaf, runs[0].aux)
+        found = with_leaves(runs[0].result, map(by_argument, columns), ARRAYS)
         return (found, aux) if has_aux else found
 
     return jacobian

@@ -167,7 +167,8 @@ def _matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking
         return None
 
     result_depth = ceil_div(depth, 2) if stage == "queries" else depth
-    pitch, products = vectors + 1, 2 * columns * (vectors + 1)
+    pitch = vectors + 1
+    products = 2 * columns * pitch
     factors = products + sides * keys // 4
     line = (sides * keys // 4 + (2 if stage == "keys" else 1) * keys // 8) | 1
     memory = products + queries * line
@@ -209,8 +210,8 @@ def _matrix_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking
         factors=factors,
         pitch=pitch,
         line=line,
-        piece_pitch=piece_pitch,
         kept_pitch=kept_pitch,
+        piece_pitch=piece_pitch,
     )
 
 

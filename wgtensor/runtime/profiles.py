@@ -142,7 +142,7 @@ _COPYING_BLOCKS = (Blocking("tiled", 64, 32, 2), Blocking("tiled", 32, 32, 2))
 _BLOCKS = (Blocking("matrices", 64, 32, 1), Blocking("matrices", 32, 32, 1), *_COPYING_BLOCKS, *_LEAN_BLOCKS)
 _HOPPER_BLOCKS = (
     Blocking("matrices", 128, 16, 2, is_forward_only=True),
-    Blocking("matrices", 128, 16, 1, is_forward_only=True),
+    Blocking("matrices", 64, 16, 1, is_forward_only=True),
     Blocking("matrices", 64, 16, 2),
     Blocking("matrices", 32, 32, 1),
     *_COPYING_BLOCKS,

@@ -305,10 +305,10 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
     var shares: array<vec4f, RUN / 4u>;
     var gradients: array<vec4f, RUN / 4u>;
     var statistics = statistics_get(statistics_row(block, my_query(block, 0u)));
+    stash(QK);
+    stash(GV);
+    workgroupBarrier();
     for (var step = 0u; step < block.steps; step++) {
-        stash(QK);
-        stash(GV);
-        workgroupBarrier();
         fetch(QK, block, step + 1u);
         fetch(GV, block, step + 1u);
         multiply(kept);
@@ -328,6 +328,10 @@ fn attend(kept: ptr<function, Kept>, results: ptr<function, Results>, block: Blo
         }
         workgroupBarrier();
         accumulate(results, result_side());
+        workgroupBarrier();
+        // At the top of the loop, these would make NVIDIA's compiler produce a kernel up to 40% slower.
+        stash(QK);
+        stash(GV);
         workgroupBarrier();
     }
 }

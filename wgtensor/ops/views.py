@@ -247,7 +247,9 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
         refuse_negative(beyond, "astype", "astype: a number does not fit in int32, the widest integer", OverflowError)
     if not copy and x.dtype is dtype:
         return x
-    return as_asked(_Convert("astype", dtype)(x), wanted)
+    out = _Convert("astype", dtype)(x)
+    as_asked(all_examples(out), wanted)
+    return out
 
 
 @public_op

@@ -22,6 +22,7 @@ FLOAT32_SECTIONS = {
     "attention": "attention",
     "bandwidth": "kernels",
     "primitives": "kernels",
+    "linalg": "linalg",
     "small_ops": "overheads",
     "cold_start": "overheads",
     "derivatives": "derivatives",

@@ -14,6 +14,7 @@ MODULES = [
     "wgtensor",
     "wgtensor.autograd",
     "wgtensor.func",
+    "wgtensor.linalg",
     "wgtensor.random",
     "wgtensor.nn",
     "wgtensor.nn.functional",

@@ -100,7 +100,19 @@ _einops.register()
 _released.publish(__name__)
 _released.register_old_paths()
 
-_SUBMODULES = ("autograd", "distributed", "export", "func", "models", "nn", "optim", "random", "testing", "training")
+_SUBMODULES = (
+    "autograd",
+    "distributed",
+    "export",
+    "func",
+    "linalg",
+    "models",
+    "nn",
+    "optim",
+    "random",
+    "testing",
+    "training",
+)
 
 # Type checkers would take any misspelt name for an attribute that this provides.
 if not _typing.TYPE_CHECKING:

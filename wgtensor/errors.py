@@ -6,6 +6,8 @@ import shlex
 import sys
 import warnings
 
+import numpy as np
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
@@ -31,6 +33,10 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+class LinAlgError(np.linalg.LinAlgError):
+    """A matrix has the wrong shape, is singular or is not positive definite. NumPy's error of this name catches it."""
 
 
 def missing_extra(feature: str, extra: str) -> ImportError:

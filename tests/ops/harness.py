@@ -56,6 +56,7 @@ class Record:
         differentiable: Whether gradients flow to the float arrays of a call.
         replays: False for an op that must read back, such as one whose shape depends on the data.
         loops: `vmap` runs it once an example, with a warning.
+        slow: Its shaders take so long to compile that it is checked only with --slow.
         flips: Whether an array of a call is still a valid argument when reversed, which gives `vmap` a second example.
         large: A call with a tensor of more than `SPANNING_BYTES`, if `calls` draws none. Or a shape, to which
             each array of a drawn call can be resized.
@@ -71,6 +72,7 @@ class Record:
     differentiable: bool = True
     replays: bool = True
     loops: bool = False
+    slow: bool = False
     large: Call | tuple[int, ...] | None = None
     learns: Callable[[Call, int], bool] = lambda call, place: True
     flips: Callable[[np.ndarray], bool] = lambda array: True

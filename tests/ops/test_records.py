@@ -15,7 +15,10 @@ from wgtensor.stream import cutting, planner, stream
 
 
 def each_record(wanted=lambda record: True):
-    return pytest.mark.parametrize("record", [each for each in RECORDS if wanted(each)], ids=lambda each: each.name)
+    chosen = [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * each.slow) for each in RECORDS if wanted(each)
+    ]
+    return pytest.mark.parametrize("record", chosen)
 
 
 def share(fraction):

@@ -97,8 +97,10 @@ def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleTy
 
 
 def _counterpart(function: Any) -> Callable[..., Any]:
-    """The op that has the name of a function in NumPy's main namespace."""
+    """The op that has the name of a function in NumPy's main namespace, or in its `linalg`."""
     name = function.__name__
+    if getattr(np.linalg, name, None) is function and name in (linalg := sys.modules["wgtensor"].linalg).__all__:
+        return getattr(linalg, name)
     ours = vars(sys.modules["wgtensor"]).get(name) if getattr(np, name, None) is function else None
     if not inspect.isfunction(ours) or not inspect.unwrap(ours).__globals__["__name__"].startswith("wgtensor.ops"):
         raise _unsupported(f"{getattr(function, '__module__', 'numpy')}.{name}")

@@ -1,0 +1,211 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wgtensor import layout
+from wgtensor.dtypes import float32
+from wgtensor.kernels import elimination
+from wgtensor.kernels.core import ArrayLike, as_float, as_tensor, compute, filled, overwrite
+from wgtensor.kernels.matrices import identities, stacked
+from wgtensor.kernels.reducer import reduce
+from wgtensor.ops.arrays.creation import eye, tril, triu
+from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_matrices, binary_scale, check_matrices, linalg_op
+from wgtensor.ops.math.logic import where
+from wgtensor.ops.op import wide
+from wgtensor.ops.views import unbroadcast
+
+if TYPE_CHECKING:
+    from wgtensor._tensor import Tensor
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _through_factors(op: str, lower: Tensor, upper: Tensor, order: Tensor, b: Tensor) -> Tensor:
+    return elimination.substitute(op, upper, elimination.substitute(op, lower, b, False, order), True)
+
+
+class _Solve(MatrixOp):
+    """`upper` says which triangle of the matrix to use, or is None for all of it."""
+
+    __slots__ = ("_b_shape", "upper")
+    keeps_inputs = 1
+
+    def __init__(self, name: str, upper: bool | None = None) -> None:
+        self.name, self.upper = name, upper
+
+    def run(self, a: Tensor, b: Tensor) -> Tensor:
+        stack, self._b_shape = layout.broadcast_shapes((a.shape[:-2], b.shape[:-2]), self.name), b.shape
+        shape = stack + b.shape[-2:]
+        if 0 in shape:
+            return filled(shape, 0, float32)
+        if self.upper is not None:
+            return elimination.substitute(self.name, stacked(a, stack), stacked(b, stack), self.upper).reshape(shape)
+        # A matrix that is broadcast is factored once.
+        factors = elimination.lu(stacked(a))[:3]
+        lower, upper, order = (stacked(x.reshape(a.shape[:-2] + x.shape[1:]), stack) for x in factors)
+        return _through_factors(self.name, lower, upper, order, stacked(b, stack)).reshape(shape)
+
+    def gradients(self, gradient: Tensor, /, a: Tensor, x: Tensor) -> Sequence[Tensor]:
+        to_b = _Solve(self.name, None if self.upper is None else not self.upper)(a.mT, gradient)
+        to_a = unbroadcast(-(to_b @ x.mT), a.shape)
+        if self.upper is not None:
+            to_a = triu(to_a) if self.upper else tril(to_a)
+        return to_a, unbroadcast(to_b, self._b_shape)
+
+
+def right_sides(op: str, a: Tensor, b: Tensor) -> Tensor:
+    """`b` as matrices that fit `a`. A vector becomes one column."""
+    columns = b[:, None] if b.ndim == 1 else b
+    if not b.ndim or columns.shape[-2] != a.shape[-2]:
+        raise ValueError(
+            f"{op}: a right side of shape {b.shape} does not fit a matrix of shape {a.shape}; it must be one vector, "
+            f"or matrices with {a.shape[-2]} rows"
+        )
+    layout.broadcast_shapes((a.shape[:-2], columns.shape[:-2]), op)
+    return columns
+
+
+def solved(op: str, a: Tensor, b: ArrayLike, upper: bool | None = None) -> Tensor:
+    b = wide(as_float(b, op))
+    columns = right_sides(op, a, b)
+    rank = max(a.ndim, columns.ndim)
+    x = _Solve(op, upper)(*(each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (a, columns)))
+    return x[..., 0] if b.ndim == 1 else x
+
+
+def _inverse(op: str, a: Tensor) -> Tensor:
+    return solved(op, a, eye(a.shape[-1]))
+
+
+@linalg_op
+def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The `x` for which `x1 @ x` is `x2`, which is one vector or a stack of matrices.
+
+    A singular matrix raises `LinAlgError` by the next readback.
+
+    >>> wg.linalg.solve([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0]).tolist()
+    [1.0, 2.0]
+    """
+    return solved("solve", as_matrices(x1, "solve", square=True), x2)
+
+
+@linalg_op
+def solve_triangular(
+    a: ArrayLike, b: ArrayLike, /, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """As `solve`, reading only the upper or the lower triangle of `a`.
+
+    Args:
+        left: If False, it solves `x @ a = b`.
+        unitriangular: Takes the diagonal to be all ones.
+    """
+    op = "solve_triangular"
+    a, b = as_matrices(a, op, square=True), as_float(b, op)
+    if unitriangular:
+        a = where(eye(a.shape[-1], dtype=bool), 1.0, a)
+    if left:
+        return solved(op, a, b, bool(upper))
+    return solved(op, a.mT, b, not upper) if b.ndim < 2 else solved(op, a.mT, b.mT, not upper).mT
+
+
+@linalg_op
+def inv(x: ArrayLike, /) -> Tensor:
+    """The inverse. A singular matrix raises `LinAlgError` by the next readback."""
+    return _inverse("inv", as_matrices(x, "inv", square=True))
+
+
+@linalg_op
+def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
+    """`x` multiplied by itself `n` times, or its inverse if `n` is negative."""
+    op = "matrix_power"
+    x, n = check_matrices(as_tensor(x, op), op, square=True), layout.as_integer(n, op, "n")
+    if n == 0:
+        return eye(x.shape[-1], dtype=x.dtype).expand(x.shape).copy()
+    result = base = x if n > 0 else _inverse(op, as_matrices(x, op))
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result.copy() if result is x else result
+
+
+def _pivots(a: Tensor) -> Tensor:
+    return elimination.lu(stacked(a)).pivots.reshape(a.shape[:-1]) if a.size else filled(a.shape[:-1], 1, float32)
+
+
+def _sign_and_log(pivots: Tensor) -> tuple[Tensor, Tensor]:
+    return compute("sign", "float_sign(x)", float32, x=pivots).prod(-1) + 0.0, pivots.abs().log().sum(-1)
+
+
+def _product(pivots: Tensor) -> Tensor:
+    """A partial product may leave float32's range though the whole does not. Logarithms then take over."""
+    sign, log = _sign_and_log(pivots)
+    code = "select(rough, exact, is_normal(exact))"
+    return compute("det", code, float32, exact=pivots.prod(-1), rough=sign * log.exp())
+
+
+class _Determinant(MatrixOp):
+    __slots__ = ()
+    keeps_inputs, keeps_results = 1, False
+
+    def run(self, a: Tensor) -> Tensor:
+        return _product(_pivots(a))
+
+    def gradients(self, gradient: Tensor, /, a: Tensor) -> Sequence[Tensor]:
+        return (gradient[..., None, None] * _Cofactors(self.name)(a),)
+
+
+class _Cofactors(MatrixOp):
+    """The determinant times the transposed inverse, which has a limit at a singular matrix."""
+
+    __slots__ = ()
+    keeps_inputs = 1
+
+    def run(self, a: Tensor) -> Tensor:
+        if not a.size:
+            return filled(a.shape, 0, float32)
+        matrices = stacked(a)
+        lower, upper, order, pivots = elimination.lu(matrices)
+        # A zero pivot is moved by a rounding error, which then cancels between the two factors.
+        nudge = binary_scale(reduce(matrices.abs(), "max", (1, 2)))[:, 0].clip(2.0**-60) * EPSILON
+        for each in (pivots, upper.diagonal(0, 1, 2)):
+            code = "select(x, with_sign(nudge, x), exponent_field(x) == 0u)"
+            overwrite(each, compute("nudge", code, float32, x=each, nudge=nudge))
+        inverse = _through_factors(self.name, lower, upper, order, identities(matrices.shape))
+        return (_product(pivots)[:, None, None] * inverse.mT).reshape(a.shape)
+
+    def gradients(self, gradient: Tensor, /, a: Tensor, out: Tensor) -> Sequence[Tensor]:
+        along = (gradient * out).sum((-2, -1), keepdims=True)
+        return (solved(self.name, a.mT, along * eye(a.shape[-1]) - gradient.mT @ out),)
+
+
+class _LogDeterminant(MatrixOp):
+    __slots__ = ()
+    keeps_inputs, keeps_results = 1, False
+
+    def run(self, a: Tensor) -> tuple[Tensor, Tensor]:
+        return _sign_and_log(_pivots(a))
+
+    def gradients(self, gradient: Any, /, a: Tensor) -> Sequence[Tensor]:
+        return (gradient[1][..., None, None] * _inverse(self.name, a.mT),)
+
+
+@linalg_op
+def det(x: ArrayLike, /) -> Tensor:
+    """The determinant. Where it would leave float32's range, use `slogdet`.
+
+    >>> wg.linalg.det([[1.0, 2.0], [4.0, 3.0]]).item()
+    -5.0
+    """
+    return _Determinant("det")(as_matrices(x, "det", square=True))
+
+
+@linalg_op
+def slogdet(x: ArrayLike, /) -> SlogdetResult:
+    """`(sign, logabsdet)`: the determinant's sign and the logarithm of its size. A singular matrix gives 0 and -inf."""
+    sign, log = _LogDeterminant("slogdet")(as_matrices(x, "slogdet", square=True))
+    return SlogdetResult(sign.detach(), log)

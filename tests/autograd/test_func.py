@@ -359,3 +359,17 @@ def test_the_columns_of_a_forward_jacobian_share_a_run_unless_they_draw_their_ow
         assert row[0] == noise and bool(row[1] == noise) == (randomness == "same")
     with pytest.raises(RuntimeError, match="draws random numbers"):
         func.jacfwd(noisy, has_aux=True)(x)
+
+
+def test_functional_call_hands_back_a_buffer_that_the_module_replaces():
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", wg.zeros(()))
+
+        def forward(self, x):
+            self.total = self.total + x
+
+    module, state = Total(), {"total": wg.ones(())}
+    func.functional_call(module, ({}, state), 2.0)
+    assert (state["total"].item(), module.total.item()) == (3, 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,9 +47,9 @@ def _exchange(old: Sequence[Swap], new: Sequence[Swap]) -> None:
         _put(each.module, each.given)
 
 
-def _merged(given: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _merged(dicts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for each in given if isinstance(given, Sequence) else [given]:
+    for each in dicts:
         if not isinstance(each, Mapping):
             raise TypeError(f"{_OP}: needs dicts from names to tensors, not {type(each).__name__}")
         if repeated := sorted(merged.keys() & each.keys()):
@@ -71,12 +71,15 @@ def functional_call(
 
     `args` is a tuple of arguments, or the only one. With `tie_weights`, a tensor that stands in for a tied weight
     does so under all of its names. A name that the module lacks is an error; with `strict`, so is one left out.
+    If the module assigns a new tensor to a buffer that was given, that tensor goes into the dict.
 
     >>> layer = nn.Linear(2, 1, bias=False)
     >>> wg.func.functional_call(layer, {"weight": wg.ones((1, 2))}, wg.tensor([3.0, 4.0])).tolist()
     [7.0]
     """
-    given = _merged(parameter_and_buffer_dicts)
+    dicts = parameter_and_buffer_dicts
+    dicts = dicts if isinstance(dicts, Sequence) else [dicts]
+    given = _merged(dicts)
     own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     for name in given.keys() - own.keys():
         raise ValueError(f"{_OP}: {type(module).__name__} has no parameter or buffer {name!r}")
@@ -89,7 +92,13 @@ def functional_call(
     if strict and (missing := [name for name in own if name not in given]):
         raise RuntimeError(f"{_OP}: with strict=True, {missing} must be given too")
     with swapped((*open_swaps.get(), Swap(module, {name: own[name] for name in given}, given))):
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        result = module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        now = dict(module.named_buffers(remove_duplicate=False))
+    for each in dicts:
+        for name in each.keys() & now.keys():
+            if now[name] is not given[name] and isinstance(each, MutableMapping):
+                each[name] = now[name]
+    return result
 
 
 def _put(module: Module, tensors: Mapping[str, Any]) -> None:

@@ -51,12 +51,13 @@ def with_spectrum(values, rows, is_symmetric=False):
 
 
 def hard_matrices(rows, columns, is_symmetric=False):
-    """Ill conditioned, of half rank, with repeated values, of both signs, huge, tiny, of rank one, and zero."""
+    """Ill conditioned, of half rank, with repeated values, of both signs, huge, tiny, plain, and badly scaled."""
     index = np.arange(columns)
     graded = np.logspace(0, -7, columns)
     spectra = [graded, index % 2, 1 + index % 2, (index + 1) * (-1.0) ** index, 1e30 * graded, 1e-25 * (1 + index)]
     plain = [np.ones((rows, columns), "f4"), np.eye(rows, columns, dtype="f4"), np.zeros((rows, columns), "f4")]
-    return np.stack([with_spectrum(each, rows, is_symmetric) for each in spectra] + plain)
+    scaled = normal(rows, columns) * graded[::-1].astype("f4")
+    return np.stack([with_spectrum(each, rows, is_symmetric) for each in spectra] + plain + [scaled])
 
 
 # Above 256 rows, pivots are chosen by a tournament.

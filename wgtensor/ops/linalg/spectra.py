@@ -126,8 +126,9 @@ class _SVD(MatrixOp):
             empty = tuple(filled(shape, 0, float32) for shape in (a.shape, square[:-1], square))
             return empty if self.has_vectors else empty[1]
         unit, fine, coarse = _normalised(stacked(a))
-        # The rows of a triangular factor are short, and need fewer sweeps than the columns of the matrix.
-        factors = Reflections(unit)
+        # The rows of a triangular factor are short, and need few sweeps if the matrix's longest columns come first.
+        by_length = argsort(-_lengths(unit.mT))
+        factors = Reflections(take_along_axis(unit, by_length[:, None], 2))
         basis, images = jacobi.rotate(self.name, factors.r, is_symmetric=False)
         values = _lengths(images) / _lengths(basis)
         order = argsort(-values)
@@ -139,7 +140,7 @@ class _SVD(MatrixOp):
         directions = Reflections(_in_order(images, order).mT)
         signs = directions.r.diagonal(0, 1, 2)[:, None]
         v = compute(self.name, "negated_if(q, sign_bit(r))", float32, q=directions.q(), r=signs)
-        return u.reshape(a.shape), values, v.reshape(square)
+        return u.reshape(a.shape), values, _in_order(v, argsort(by_length)).reshape(square)
 
     def gradients(self, gradient: Any, /, u: Tensor, s: Tensor, v: Tensor) -> Sequence[Tensor]:
         to_u, to_s, to_v = gradient

@@ -92,7 +92,7 @@ def test_missing_files_and_folders_are_named(path):
 
 @pytest.mark.parametrize(
     ("tensors", "metadata"),
-    [([1], None), ({1: np.ones(1)}, None), ({"x": "text"}, None), ({"x": np.ones(1, "c8")}, None), ({}, {"a": 1})],
+    [([1], None), ({1: np.ones(1)}, None), ({"x": "text"}, None), ({"x": np.ones(1, "M8[s]")}, None), ({}, {"a": 1})],
 )
 def test_bad_arguments_write_nothing(path, tensors, metadata):
     with pytest.raises(TypeError, match="save: "):

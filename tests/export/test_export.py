@@ -63,7 +63,9 @@ def test_kernels_are_standard_wgsl_within_default_limits_whatever_the_adapter(tm
         code = re.sub("//.*", "", (tmp_path / "large" / kernel["file"]).read_text())
         assert not re.search(r"\b(enable|requires|f16|subgroup\w*|immediate)\b", code)
         assert code.count("var<storage") == len(kernel["writable"]) <= 8
-        assert int(re.search(r"@workgroup_size\((\d+)u?\)", code)[1]) <= 256
+        lanes = re.search(r"@workgroup_size\((\w+)\)", code)[1]
+        lanes = lanes if lanes[0].isdigit() else re.search(rf"const {lanes}\b[^=]*= (\w+);", code)[1]
+        assert int(lanes.removesuffix("u")) <= 256
 
 
 def test_a_schedule_inside_the_function_is_refused_and_not_advanced(tmp_path):

@@ -39,7 +39,9 @@ def test_logits_gradients_text_and_folder_agree_with_transformers(settings, tmp_
     model = from_pretrained(tmp_path / "theirs")
     assert_agrees_with_transformers(model, twin, IDS, TARGETS)
     ids = torch.tensor(IDS)
-    text = twin.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=13)
+    # With a cache, transformers 5.17 departs from its own logits where LongRoPE changes its factors.
+    use_cache = settings["model_type"] != "phi3"
+    text = twin.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=13, use_cache=use_cache)
     assert model.generate(IDS, 13).tolist() == text.tolist()
 
     # The settings in transformers 4's spelling mean the same, and are what we write.

@@ -241,19 +241,16 @@ def large_call(record):
         return record.large
     drawn = []
 
-    @seed(0)
-    @settings(max_examples=40, phases=[Phase.generate])
-    @given(record.calls)
-    def collect(call):
-        drawn.append(call)
-
-    collect()
-
     def merit(call):
         is_float32 = all(each.dtype == np.float32 for each in call.arrays()[:1])
         return largest_bytes(record, call) > SPANNING_BYTES, is_float32, -largest_bytes(record, call)
 
-    call = max(drawn, key=merit)
+    for examples in (40, 400):
+        draws = given(record.calls)(lambda call: drawn.append(call))
+        seed(0)(settings(max_examples=examples, phases=[Phase.generate])(draws))()
+        call = max(drawn, key=merit)
+        if record.large is not None or merit(call)[0]:
+            break
     return call if record.large is None else call.with_arrays([np.resize(x, record.large) for x in call.arrays()])
 
 

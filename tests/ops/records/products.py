@@ -63,4 +63,8 @@ RECORDS = [
         atol=5e-6,
     ),
 ]
-give_large_calls(RECORDS, matmul=Call(noise(2, 70, 20), noise(2, 20, 33)))
+give_large_calls(
+    RECORDS,
+    matmul=Call(noise(2, 70, 20), noise(2, 20, 33)),
+    linear=Call(noise(2, 70, 20), noise(33, 20), noise(33)),
+)

@@ -59,9 +59,10 @@ def test_the_readme_trainer_learns(capsys):
     assert accuracy > 0.95
 
 
-def test_the_quickstart_prints_what_its_comments_say(capsys, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["quickstart", "gradients"])
+def test_a_page_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    program = "\n".join(python_snippets("docs/quickstart.md"))
+    program = "\n".join(python_snippets(f"docs/{page}.md"))
     promised = re.findall(r"^print\(.*# (.+)", program, re.MULTILINE)
     exec(program, {})
     assert promised

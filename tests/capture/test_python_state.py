@@ -21,6 +21,7 @@ from wgtensor import nn
 
 pytestmark = pytest.mark.filterwarnings("error:capture")
 LOOPS = WATCHED | MOVING
+SEEDED = np.random.RandomState(0).get_state()
 
 
 def plain(function):
@@ -219,3 +220,18 @@ def test_a_profiler_carries_on():
         assert sys.getprofile() is before
         step(wg.ones(1))
     assert step.is_replaying and profiler.getstats()
+
+
+@pytest.mark.parametrize("reseed", [lambda: np.random.seed(0), lambda: np.random.set_state(SEEDED)])
+def test_reseeding_is_repeated_even_if_it_changed_nothing_when_recorded(reseed):
+    def step(x):
+        reseed()
+        return 2 * x
+
+    captured, x = wg.capture(step), wg.ones(2)
+    np.random.set_state(SEEDED)
+    for _ in range(3):
+        captured(x)
+    first = np.random.random()
+    captured(x)
+    assert np.random.random() == first

@@ -139,6 +139,8 @@ class Attempt:
             return f"it changes {writes[0].name!r}"
         if self._follower and (name := self._follower.reach.drawn_from()):
             return f"it draws from {name!r}"
+        if self._follower and (name := self._follower.reach.may_reseed()):
+            return f"it may reseed {name!r}"
         if kind := self._tape.recorder.new_state:
             return f"it makes a new {kind}"
         return self._call.side_effect()

@@ -90,6 +90,9 @@ class Attributes:
                     each.wanted.is_whole = True
                     self._watch_wanted(each)
 
+    def user_mentions(self, names: Iterable[str]) -> bool:
+        return not self._user_names.isdisjoint(names)
+
     def watches(self, table_id: int, key: str) -> bool:
         groups = self._namespaces.values()
         return any(id(each.holder) == table_id and key in each.watched for group in groups for each in group)

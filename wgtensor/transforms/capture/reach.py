@@ -53,6 +53,7 @@ _HOLDERS: tuple[type, ...] = (
 )
 _HOLDER_NAMES = frozenset({"_lru_cache_wrapper"})
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_RESEEDING_NAMES = ("seed", "set_state", "bit_generator")
 _BUFFERS = (bytearray, array.array, memoryview)
 _ONLY_ATTRIBUTES = (object, types.SimpleNamespace, types.ModuleType, threading.local)
 #: The engine and its dependencies read the attributes of objects from these packages, but of no others.
@@ -126,6 +127,11 @@ class Reach:
     def drawn_from(self) -> str | None:
         """The name of a random generator that has moved since it was reached."""
         return next((name for name, source, state in self._generators if _random_state(source) != state), None)
+
+    def may_reseed(self) -> str | None:
+        """The name of a generator that may have been put back where it was, which `drawn_from` cannot see."""
+        is_possible = self._generators and self._attributes.user_mentions(_RESEEDING_NAMES)
+        return self._generators[0][0] if is_possible else None
 
     def will_run(self, code: types.CodeType) -> bool:
         """Watches the closures and defaults of the functions that have this code. False if none was reached."""

@@ -373,3 +373,9 @@ def test_functional_call_hands_back_a_buffer_that_the_module_replaces():
     module, state = Total(), {"total": wg.ones(())}
     func.functional_call(module, ({}, state), 2.0)
     assert (state["total"].item(), module.total.item()) == (3, 0)
+
+
+@pytest.mark.filterwarnings("error:vmap")
+def test_integer_contractions_are_batched():
+    x = wg.arange(6).reshape(2, 3)
+    assert func.vmap(wg.vecdot)(x, x).tolist() == [5, 50]

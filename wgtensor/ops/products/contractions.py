@@ -15,6 +15,7 @@ from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.kernels.wraparound import may_wrap
 from wgtensor.ops.arrays.manipulation import diagonal, moveaxis
+from wgtensor.ops.batching import all_examples
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing import reductions
@@ -31,7 +32,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 def _sum(x: Tensor, axes: layout.Axes) -> Tensor:
     """A contraction keeps its operands' type in NumPy, where `sum` would widen it."""
-    return reductions.sum(x, axes, dtypes.int64 if may_wrap(x) else x.dtype)
+    return reductions.sum(x, axes, dtypes.int64 if may_wrap(all_examples(x)) else x.dtype)
 
 
 class _Term(NamedTuple):

@@ -103,6 +103,7 @@ def test_state_that_ends_in_another_buffer(run, tmp_path):
     assert found == [[shuffle().tolist(), shuffle().tolist()], [each.reshape(-1).tolist() for each in (a, b, c)]]
 
 
+@pytest.mark.filterwarnings("error:export")
 def test_a_users_kernel_and_a_tensor_larger_than_one_binding(run, tmp_path):
     shift = wg.kernel("fn per_thread(i: u32) { out_set(i, x_get(i + u32(by_get(0)))); }", inputs=["x", "by"])
     size = (128 << 20) // 4 + 1001

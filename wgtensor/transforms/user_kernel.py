@@ -15,7 +15,7 @@ from wgtensor.errors import CompileError
 from wgtensor.graph.history import Refusal, record_several
 from wgtensor.kernels.core import ArrayLike, as_tensor, compute, dense, filled
 from wgtensor.ops.op import intercepted
-from wgtensor.stream import Fault, Kernel, stream
+from wgtensor.stream import Fault, Kernel, replays, stream
 from wgtensor.stream.codegen import pipeline_for
 from wgtensor.stream.instructions import Signed
 from wgtensor.stream.signature import Argument, Field, Signature
@@ -81,7 +81,8 @@ class UserKernel:
         params |= {f"{name}_size": each.size for name, each in tensors.items()} | {"wg_grid": grid}
         bound = list(tensors.items())
         with stream.lock:
-            self._compile(tensors, params)
+            # Outside, since a recording would take the first call's caching for a side effect.
+            replays.outside(lambda: self._compile(tensors, params))
             stream.launch(
                 self._kernel,
                 grid if self._entry == "per_group" else layout.ceil_div(grid, self._lanes),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from wgtensor.stream import stream
 
@@ -25,6 +26,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.register_profile("brief", hypothesis.settings.get_profile("quick"), max_examples=5)
 hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=200)
 hypothesis.settings.load_profile("quick")
+# Hypothesis also draws literals from whichever modules are imported, so a seeded test would vary with those before it.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from wgtensor import layout
 from wgtensor.dtypes import DType, complex64, int32
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels import generator
-from wgtensor.kernels.core import compute
+from wgtensor.kernels.core import compute, refuse_negative
 from wgtensor.layout import Layout, Shape
-from wgtensor.ops.batching import Level, hide_all, open_levels
+from wgtensor.ops.batching import Level, all_examples, hide_all, open_levels
 from wgtensor.ops.complexes import by_parts
 from wgtensor.ops.op import Op, Result
 from wgtensor.ops.views import unbroadcast
@@ -70,6 +72,14 @@ def gate(label: str, code: str, g: Tensor, dtype: DType | None = None, /, **cons
     operands = {"g": g, **constants}
     op = _Gate(label, code, g.dtype if dtype is None else dtype, _common_shape(label, operands), tuple(operands))
     return op(*operands.values())
+
+
+def require(holds: Any, op: str, demand: str, error: type[Exception] = ValueError) -> None:
+    """Raises unless all of `holds` is true: at once for host data, and by the next readback for a tensor."""
+    if isinstance(holds, Variable):
+        refuse_negative(compute(op, "i32(a) - 1", int32, a=all_examples(holds)), op, f"{op}: {demand}", error)
+    elif not np.all(holds):
+        raise error(f"{op}: {demand}")
 
 
 def random_counter(label: str, shape: Shape) -> Layout | Tensor:

@@ -130,7 +130,6 @@ RECORDS = [
         wg.searchsorted,
         np.searchsorted,
         searches(),
-        loops=True,
         flips=lambda array: array.ndim > 1,
         specials=[
             *(Call(np.sort(REPEATED_SPECIALS), SPECIAL_FLOATS, side=side) for side in ("left", "right")),
@@ -164,7 +163,6 @@ RECORDS = [
             Call(np.array([2**32 - 1, 5], "u4"), [2**32 - 1]),
         ],
         differentiable=False,
-        loops=True,
     ),
 ]
 give_large_calls(RECORDS, topk=Call(noise(2, 1100), 69, axis=1, largest=True), unique=Call(noise(1100)))

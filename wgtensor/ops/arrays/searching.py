@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,12 +22,13 @@ from wgtensor.kernels.core import (
     filled,
     with_layout,
 )
-from wgtensor.kernels.picking import read_rows, write_rows
+from wgtensor.kernels.picking import write_rows
 from wgtensor.kernels.scanner import scan
 from wgtensor.layout import Axes
-from wgtensor.ops.arrays.manipulation import stack
-from wgtensor.ops.arrays.selection import accumulate, checked, host_or_device, integer_indices
-from wgtensor.ops.op import public_op
+from wgtensor.ops.arrays.manipulation import moveaxis, stack
+from wgtensor.ops.arrays.selection import accumulate, checked, gather, host_or_device, integer_indices
+from wgtensor.ops.batching import Level, on_all_examples
+from wgtensor.ops.op import Op, Result, public_op
 from wgtensor.ops.reducing import reductions
 from wgtensor.stream import kernel, stream
 
@@ -88,8 +90,45 @@ def comparable(x: ArrayLike, op: str) -> Tensor:
         array = np.asarray(x)
         if array.dtype.kind in "iu" and array.size and array.max() > np.iinfo(int32).max:
             x = dtypes.host_array(x, dtypes.uint32, op)
-    x = as_tensor(x, op)
-    return with_layout(x, x._layout)
+    return on_all_examples(lambda each: with_layout(each, each._layout), as_tensor(x, op))
+
+
+class _Search(Op):
+    """The leading axes of `ordered`, which only `vmap` gives it, are those of the queries too."""
+
+    __slots__ = ("is_right",)
+    name = "searchsorted"
+
+    def __init__(self, is_right: bool) -> None:
+        self.is_right = is_right
+
+    def forward(self, ordered: Tensor, queries: Tensor) -> Result:
+        out = allocate(queries.shape, int32)
+        stream.launch(
+            kernel(
+                "sort/search.wgsl",
+                self.name,
+                fuses="queries",
+                sorted_type=WGSL_TYPES[ordered.dtype],
+                query_type=WGSL_TYPES[queries.dtype],
+            ),
+            layout.ceil_div(out.size, 256),
+            reads={"sorted": dense(ordered), "queries": dense(queries)},
+            writes={"out": out},
+            params={
+                "count": out.size,
+                "length": ordered.shape[-1],
+                "per_row": math.prod(queries.shape[ordered.ndim - 1 :]),
+                "right": int(self.is_right),
+            },
+        )
+        return out, ()
+
+    def batch(self, level: Level, /, ordered: Tensor, queries: Tensor) -> Tensor:
+        if level.holds(ordered):
+            return level.hide(self(level.show(ordered), level.show(queries)))
+        place = ordered.ndim - 1
+        return level.hide(self(ordered, moveaxis(level.show(queries), 0, place)), place)
 
 
 @public_op
@@ -111,22 +150,8 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
         order = integer_indices(sorter, op)
         if order.shape != ordered.shape:
             raise ValueError(f"{op}: sorter has shape {order.shape}, but the tensor has {ordered.shape}")
-        ordered = read_rows(ordered, checked(order, ordered.size, op, "a tensor"))
-    out = allocate(queries.shape, int32)
-    stream.launch(
-        kernel(
-            "sort/search.wgsl",
-            op,
-            fuses="queries",
-            sorted_type=WGSL_TYPES[ordered.dtype],
-            query_type=WGSL_TYPES[queries.dtype],
-        ),
-        layout.ceil_div(out.size, 256),
-        reads={"sorted": dense(ordered), "queries": dense(queries)},
-        writes={"out": out},
-        params={"count": out.size, "length": ordered.size, "right": int(side == "right")},
-    )
-    return out
+        ordered = gather(op, ordered, checked(order, ordered.size, op, "a tensor"))
+    return _Search(side == "right")(ordered, queries)
 
 
 @public_op

@@ -51,3 +51,35 @@ fn random_gumbel(bits: vec2u) -> f32 {
     let u = min((f32(bits.x) + f32(bits.y | 1u) * 0x1p-32f) * 0x1p-32f, 1.0 - 0x1p-24f);
     return -float_log(-float_log1p(-u));
 }
+
+// A uniform value's distance to the nearer of 0 and 1, which keeps the precision of both tails. It is never 0.
+fn random_tail(bits: vec2u) -> f32 {
+    return (f32(bits.x) + f32(bits.y | 1u) * 0x1p-32f) * 0x1p-33f;
+}
+
+// Which of the two tails that is.
+fn random_side(bits: vec2u) -> bool {
+    return (bits.y & 1u) != 0u;
+}
+
+fn random_exponential(bits: vec2u) -> f32 {
+    let tail = random_tail(bits);
+    return -select(float_log(tail), float_log1p(-tail), random_side(bits));
+}
+
+fn random_laplace(bits: vec2u) -> f32 {
+    return negated_if(float_log(2.0 * random_tail(bits)), random_side(bits));
+}
+
+fn random_logistic(bits: vec2u) -> f32 {
+    let tail = random_tail(bits);
+    return negated_if(float_log((1.0 - tail) / tail), random_side(bits));
+}
+
+fn random_cauchy(bits: vec2u) -> f32 {
+    let angle = PI * random_tail(bits);
+    let is_steep = angle > 0.25 * PI;
+    let reduced = select(angle, angle - 0.5 * PI, is_steep);
+    let cotangent = sine_in_quadrant(reduced, 1u + u32(is_steep)) / sine_in_quadrant(reduced, u32(is_steep));
+    return negated_if(cotangent, random_side(bits));
+}

@@ -1,4 +1,4 @@
-// For each query, counts the sorted values that lie below it, or with `params.right` not above it.
+// For each query, counts the sorted values of its row that lie below it, or with `params.right` not above it.
 
 // Pairs that order all types exactly: the key of the value truncated to a float, and the key of what that cut off.
 fn pair_f32(x: f32) -> vec2u {
@@ -22,11 +22,12 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
         return;
     }
     let key = pair_{{ query_type }}(queries_get(i));
+    let first = i / params.per_row * params.length;
     var low = 0u;
     var high = params.length;
     while low < high {
         let middle = (low + high) / 2u;
-        let other = pair_{{ sorted_type }}(sorted_get(middle));
+        let other = pair_{{ sorted_type }}(sorted_get(first + middle));
         if other.x < key.x || (other.x == key.x && other.y < key.y + params.right) {
             low = middle + 1u;
         } else {

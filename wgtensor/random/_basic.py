@@ -1,22 +1,16 @@
-"""Random numbers, made on the device by a counter-based generator and reproducible from a seed.
-
-Arguments are in NumPy's order. Every function that takes `size` also takes it as `shape`.
-"""
+"""The generator's state, and the draws from which most others are made."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
-from wgtensor.dtypes import DType
 from wgtensor.kernels import core, generator
 from wgtensor.kernels.core import ArrayLike
 from wgtensor.kernels.generator import BITS
-from wgtensor.layout import Shape
 from wgtensor.ops import views
 from wgtensor.ops.arrays import manipulation, sorting
 from wgtensor.ops.batching import all_examples
@@ -24,24 +18,7 @@ from wgtensor.ops.formula import Formula
 from wgtensor.ops.op import public_op
 from wgtensor.ops.raw import draw
 from wgtensor.ops.reducing import reductions
-
-__all__ = [
-    "bernoulli",
-    "categorical",
-    "get_state",
-    "normal",
-    "permutation",
-    "rand",
-    "randint",
-    "randn",
-    "random",
-    "seed",
-    "set_state",
-    "standard_normal",
-    "uniform",
-]
-
-Size: TypeAlias = int | Sequence[int] | None
+from wgtensor.random._parameters import Size, float_type, parameter, result_shape
 
 _STRETCH = {
     dtype: Formula(
@@ -85,32 +62,6 @@ def set_state(state: ArrayLike) -> None:
     generator.set_state(dtypes.host_array(words, dtypes.uint32, "set_state"))
 
 
-def _parameter(value: ArrayLike, op: str) -> Any:
-    """A Python float, or a float32 tensor."""
-    if isinstance(value, int | float | np.integer | np.floating):
-        return float(value)
-    return views.astype(core.as_tensor(value, op), dtypes.float32, copy=False)
-
-
-def _result_shape(op: str, size: Size, shape: Size, *parameters: Shape) -> Shape:
-    if size is not None and shape is not None:
-        raise TypeError(f"{op}: size and shape mean the same; give only one")
-    natural = layout.broadcast_shapes(((), *parameters), op)
-    if size is None and shape is None:
-        return natural
-    wanted = layout.as_shape(shape if size is None else size, op)
-    if layout.broadcast_shapes((natural, wanted), op) != wanted:
-        raise ValueError(f"{op}: parameters of shape {natural} do not fit size {wanted}")
-    return wanted
-
-
-def _float_type(dtype: Any, op: str) -> DType:
-    chosen = dtypes.canonical(dtypes.float32 if dtype is None else dtype, op)
-    if not dtypes.is_float(chosen):
-        raise TypeError(f"{op}: dtype must be float32, float16 or bfloat16, not {chosen}")
-    return chosen
-
-
 @public_op
 def uniform(
     low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
@@ -120,8 +71,8 @@ def uniform(
     >>> wg.random.uniform(-1, 1, (2, 3)).shape
     (2, 3)
     """
-    low, high, dtype = _parameter(low, "uniform"), _parameter(high, "uniform"), _float_type(dtype, "uniform")
-    shape = _result_shape("uniform", size, shape, np.shape(low), np.shape(high))
+    low, high, dtype = parameter(low, "uniform"), parameter(high, "uniform"), float_type(dtype, "uniform")
+    shape = result_shape("uniform", size, shape, np.shape(low), np.shape(high))
     if isinstance(low, float) and isinstance(high, float) and not 0 <= high - low <= float(np.finfo("f4").max):
         raise ValueError(f"uniform: needs a finite range with low <= high, not {low} to {high}")
     unit = draw("uniform", f"random_unit({BITS})", dtypes.float32, shape)
@@ -133,8 +84,8 @@ def normal(
     loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, *, dtype: Any = None, shape: Size = None
 ) -> Tensor:
     """Normal values of mean `loc` and standard deviation `scale`. Those broadcast, and gradients reach them."""
-    loc, scale, dtype = _parameter(loc, "normal"), _parameter(scale, "normal"), _float_type(dtype, "normal")
-    shape = _result_shape("normal", size, shape, np.shape(loc), np.shape(scale))
+    loc, scale, dtype = parameter(loc, "normal"), parameter(scale, "normal"), float_type(dtype, "normal")
+    shape = result_shape("normal", size, shape, np.shape(loc), np.shape(scale))
     if isinstance(scale, float) and scale < 0:
         raise ValueError(f"normal: scale must not be negative, not {scale}")
     standard = draw("normal", f"random_normal({BITS})", dtypes.float32, shape)
@@ -178,17 +129,17 @@ def randint(low: int, high: int | None = None, size: Size = None, dtype: Any = N
         raise ValueError(f"randint: the range from {low} to {high} does not fit in {dtype}")
     bounds: dict[str, Any] = {"low": np.uint32(low % 2**32), "largest": np.uint32(high - low - 1)}
     return draw(
-        "randint", f"low + random_up_to({BITS}, largest)", dtype, _result_shape("randint", size, shape), **bounds
+        "randint", f"low + random_up_to({BITS}, largest)", dtype, result_shape("randint", size, shape), **bounds
     )
 
 
 @public_op
 def bernoulli(p: ArrayLike = 0.5, size: Size = None, *, shape: Size = None) -> Tensor:
     """Booleans that are true with probability `p`, which broadcasts."""
-    p = _parameter(p, "bernoulli")
+    p = parameter(p, "bernoulli")
     if isinstance(p, float) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli: p must be from 0 to 1, not {p}")
-    shape = _result_shape("bernoulli", size, shape, np.shape(p))
+    shape = result_shape("bernoulli", size, shape, np.shape(p))
     return draw("bernoulli", f"float_less(random_unit({BITS}), p)", dtypes.bool_, shape, p=p)
 
 
@@ -228,7 +179,7 @@ def categorical(
     logits = manipulation.moveaxis(logits, layout.normalize_axis(axis, logits.ndim, "categorical"), -1)
     if logits.shape[-1] == 0:
         raise ValueError("categorical: there are no categories to draw from")
-    shape = _result_shape("categorical", size, shape, logits.shape[:-1])
+    shape = result_shape("categorical", size, shape, logits.shape[:-1])
     if num_samples is not None:
         logits, shape = logits[..., None, :], (*shape, num_samples)
     # Large logits would round the noise away.

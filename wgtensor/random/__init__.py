@@ -1,0 +1,85 @@
+"""Random numbers, made on the device by a counter-based generator and reproducible from a seed.
+
+Arguments are in NumPy's order, and the parameters of a distribution broadcast against each other and to `size`.
+"""
+
+from wgtensor import _released
+from wgtensor.random._basic import (
+    bernoulli,
+    categorical,
+    get_state,
+    normal,
+    permutation,
+    rand,
+    randint,
+    randn,
+    random,
+    seed,
+    set_state,
+    standard_normal,
+    uniform,
+)
+from wgtensor.random._continuous import (
+    beta,
+    chisquare,
+    dirichlet,
+    exponential,
+    gamma,
+    gumbel,
+    laplace,
+    logistic,
+    lognormal,
+    multivariate_normal,
+    pareto,
+    rayleigh,
+    standard_cauchy,
+    standard_exponential,
+    standard_gamma,
+    standard_t,
+    triangular,
+    weibull,
+)
+from wgtensor.random._discrete import binomial, choice, geometric, multinomial, negative_binomial, poisson, shuffle
+
+__all__ = [
+    "bernoulli",
+    "beta",
+    "binomial",
+    "categorical",
+    "chisquare",
+    "choice",
+    "dirichlet",
+    "exponential",
+    "gamma",
+    "geometric",
+    "get_state",
+    "gumbel",
+    "laplace",
+    "logistic",
+    "lognormal",
+    "multinomial",
+    "multivariate_normal",
+    "negative_binomial",
+    "normal",
+    "pareto",
+    "permutation",
+    "poisson",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "rayleigh",
+    "seed",
+    "set_state",
+    "shuffle",
+    "standard_cauchy",
+    "standard_exponential",
+    "standard_gamma",
+    "standard_normal",
+    "standard_t",
+    "triangular",
+    "uniform",
+    "weibull",
+]
+
+_released.publish(__name__)

@@ -15,6 +15,7 @@ MODULES = [
     "wgtensor.autograd",
     "wgtensor.func",
     "wgtensor.linalg",
+    "wgtensor.fft",
     "wgtensor.random",
     "wgtensor.nn",
     "wgtensor.nn.functional",

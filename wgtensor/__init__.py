@@ -104,6 +104,7 @@ _SUBMODULES = (
     "autograd",
     "distributed",
     "export",
+    "fft",
     "func",
     "linalg",
     "models",

@@ -97,10 +97,13 @@ def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleTy
 
 
 def _counterpart(function: Any) -> Callable[..., Any]:
-    """The op that has the name of a function in NumPy's main namespace, or in its `linalg`."""
+    """The op that has the name of a function in NumPy's main namespace, or in its `linalg` or `fft`."""
     name = function.__name__
-    if getattr(np.linalg, name, None) is function and name in (linalg := sys.modules["wgtensor"].linalg).__all__:
-        return getattr(linalg, name)
+    for extension in ("linalg", "fft"):
+        if getattr(getattr(np, extension), name, None) is function:
+            module = getattr(sys.modules["wgtensor"], extension)
+            if name in module.__all__:
+                return getattr(module, name)
     ours = vars(sys.modules["wgtensor"]).get(name) if getattr(np, name, None) is function else None
     if not inspect.isfunction(ours) or not inspect.unwrap(ours).__globals__["__name__"].startswith("wgtensor.ops"):
         raise _unsupported(f"{getattr(function, '__module__', 'numpy')}.{name}")

@@ -160,3 +160,30 @@ fn complex_atanh(z: vec2f) -> vec2f {
     let angle = float_atan2(2.0 * z.y, opaque(rest * (1.0 + x) - z.y * z.y));
     return vec2f(with_sign(real, z.x), with_sign(0.5 * angle, z.y));
 }
+
+// exp(-2 pi i k / n) for k up to n, where `step` is pi / (2 n). Whole quarter turns are taken out in integers, whose
+// wraparound cancels, so the angle that is left has a float's full precision.
+fn unit_root(k: u32, n: u32, step: f32) -> vec2f {
+    let quarter_turns = u32(f32(k) * (step * (8.0 / PI)) + 0.5);
+    let rest = f32(bitcast<i32>(4u * k - quarter_turns * n)) * step;
+    return vec2f(sine_in_quadrant(rest, quarter_turns + 1u), sine_in_quadrant(rest, quarter_turns + 2u));
+}
+
+// exp(-pi i k^2 / n) for k below n, where `step` is pi / (4 n). The square is reduced bit by bit, as it may not fit.
+fn chirp(k: u32, n: u32, step: f32) -> vec2f {
+    var square = 0u;
+    for (var bit = 1u << 30u; bit > 0u; bit >>= 1u) {
+        square = min(2u * square, 2u * square - 2u * n) + select(0u, k, (k & bit) != 0u);
+        square = min(square, square - 2u * n);
+    }
+    return unit_root(square, 2u * n, step);
+}
+
+// As `complex_multiply`, for kernels whose results need not equal a fused step's, so that it may be contracted.
+fn complex_times(a: vec2f, b: vec2f) -> vec2f {
+    return vec2f(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
+}
+
+fn times_i(z: vec2f) -> vec2f {
+    return vec2f(-z.y, z.x);
+}

@@ -1,0 +1,1 @@
+"""Fourier transforms, spectrograms, windows and one-dimensional convolutions."""

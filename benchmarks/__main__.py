@@ -23,6 +23,7 @@ FLOAT32_SECTIONS = {
     "bandwidth": "kernels",
     "primitives": "kernels",
     "linalg": "linalg",
+    "fft": "fft",
     "small_ops": "overheads",
     "cold_start": "overheads",
     "derivatives": "derivatives",

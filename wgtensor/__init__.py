@@ -27,6 +27,7 @@ from wgtensor.ops.datatypes import *
 from wgtensor.ops.math.elementwise import *
 from wgtensor.ops.math.exponentials import *
 from wgtensor.ops.math.logic import *
+from wgtensor.ops.math.phases import *
 from wgtensor.ops.math.rounding import *
 from wgtensor.ops.math.trigonometry import *
 from wgtensor.ops.neural.softmax import *
@@ -36,6 +37,9 @@ from wgtensor.ops.products.matmul import *
 from wgtensor.ops.reducing.reductions import *
 from wgtensor.ops.reducing.scans import *
 from wgtensor.ops.reducing.statistics import *
+from wgtensor.ops.signal.convolving import *
+from wgtensor.ops.signal.spectrograms import *
+from wgtensor.ops.signal.windows import *
 from wgtensor.ops.views import *
 from wgtensor.stream import stream as _stream
 from wgtensor.stream.queue import SoftwareAdapterWarning
@@ -92,6 +96,10 @@ __all__ += ops.reducing.statistics.__all__
 __all__ += ops.math.trigonometry.__all__
 __all__ += kernels.tuning.__all__
 __all__ += ops.views.__all__
+__all__ += ops.math.phases.__all__
+__all__ += ops.signal.convolving.__all__
+__all__ += ops.signal.spectrograms.__all__
+__all__ += ops.signal.windows.__all__
 
 __array_api_version__ = _ARRAY_API_VERSIONS[-1]
 

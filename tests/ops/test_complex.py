@@ -86,6 +86,7 @@ SLOW_FUNCTIONS = {
     "where": lambda z, x: np.where(x > 0, z, x) + (z == z[1]),
     "assign": assign,
     "totals": lambda z, x: z.sum(0) * z.mean() + z.prod(1) + np.prod(z) + np.trace(z * x),
+    "statistics": lambda z, x: z.var(0) + np.std(z, 1, ddof=1) + np.average(z, 0, x) + np.nanmean(z),
     "scans": lambda z, x: z.cumsum(1) + z.cumprod(0) + np.diff(z * x, axis=0).sum(),
     "einsum": lambda z, x: np.einsum("ij,kj,k->i", z, z, x),
 }

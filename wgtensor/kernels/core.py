@@ -87,6 +87,12 @@ def as_float(x: ArrayLike, op: str) -> Tensor:
     return tensor.astype(dtypes.float32)
 
 
+def as_inexact(x: ArrayLike, op: str) -> Tensor:
+    """As `as_float`, for an op that takes complex numbers too."""
+    tensor = as_tensor(x, op)
+    return tensor if tensor.dtype is dtypes.complex64 else as_float(tensor, op)
+
+
 def _readable(x: Tensor) -> Tensor:
     return converted(x) if x._storage.is_packed else dense(x)
 

@@ -16,7 +16,7 @@ from wgtensor.dtypes import DType, bool_, complex64, float32
 from wgtensor.graph.history import History
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, ComplexCode, as_tensor, compute
-from wgtensor.ops.batching import Level
+from wgtensor.ops.batching import Level, all_examples
 from wgtensor.ops.op import Op, Result
 from wgtensor.ops.views import astype, unbroadcast
 
@@ -83,6 +83,12 @@ class _Call(Op):
 def by_parts(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """Applies a real function, such as a linear one, to the two parts of `z` alike."""
     return JOIN(function(REAL(z)), function(IMAG(z)))
+
+
+def read_only(part: Tensor) -> Tensor:
+    """In NumPy a part is a view, so a write to this copy would be lost without a word."""
+    all_examples(part)._guard = "read-only"
+    return part
 
 
 def _sign_gradient(g: Tensor, a: Tensor, y: Tensor) -> Tensor:

@@ -415,24 +415,18 @@ def nan_to_num(
     )
 
 
-def _read_only(part: Tensor) -> Tensor:
-    """In NumPy a part is a view, so a write to this copy would be lost without a word."""
-    all_examples(part)._guard = "read-only"
-    return part
-
-
 @public_op
 def real(x: ArrayLike, /) -> Tensor:
     """The real part of a complex tensor, as a read-only copy. Any other tensor is its own real part."""
     x = as_tensor(x, "real")
-    return _read_only(complexes.REAL(x)) if x.dtype is dtypes.complex64 else x
+    return complexes.read_only(complexes.REAL(x)) if x.dtype is dtypes.complex64 else x
 
 
 @public_op
 def imag(x: ArrayLike, /) -> Tensor:
     """The imaginary part of a complex tensor, as a read-only copy. For any other tensor, zeros."""
     x = as_tensor(x, "imag")
-    return _read_only(complexes.IMAG(x)) if x.dtype is dtypes.complex64 else filled(x.shape, 0, x.dtype)
+    return complexes.read_only(complexes.IMAG(x)) if x.dtype is dtypes.complex64 else filled(x.shape, 0, x.dtype)
 
 
 @public_op

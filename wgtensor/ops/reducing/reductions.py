@@ -82,6 +82,8 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
     1.5
     """
     x = as_tensor(x, "mean")
+    if dtype is not None and dtypes.canonical(dtype, "mean") is complex64:
+        x = astype(x, complex64, copy=False)
     if x.dtype is complex64:
         dtypes.check_keeps_imaginary(dtypes.canonical(x.dtype if dtype is None else dtype, "mean"), "mean")
         return by_parts(lambda part: mean(part, axis, keepdims=keepdims), x)
@@ -177,10 +179,18 @@ def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 
 
 def _spread(op: str, x: ArrayLike, axis: Axes, dtype: Any, ddof: float, correction: Any, keepdims: bool) -> Tensor:
-    x = as_float(x, op)
-    dtype = x.dtype if dtype is None else dtypes.canonical(dtype, op)
+    x = as_tensor(x, op)
     if correction is not None and ddof:
         raise ValueError(f"{op}: give ddof or correction, not both")
+    if x.dtype is complex64:
+        real, imaginary = (_spread("var", part, axis, None, ddof, correction, keepdims) for part in (x.real, x.imag))
+        spread = real + imaginary
+        if op == "std":
+            # The root's slope at zero is infinite, and this keeps it out of the gradient.
+            spread = (spread + (spread == 0)).sqrt() * (spread != 0)
+        return spread if dtype is None else astype(spread, dtype, copy=False)
+    x = as_float(x, op)
+    dtype = x.dtype if dtype is None else dtypes.canonical(dtype, op)
     axes = layout.normalize_axes(axis, x.ndim, op)
     return Spread(op, axes, keepdims, dtype, float(ddof if correction is None else correction))(x)
 

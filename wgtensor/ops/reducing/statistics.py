@@ -10,12 +10,12 @@ import numpy as np
 
 from wgtensor import layout
 from wgtensor.dtypes import float32, has_gradients, is_float, promote
-from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
+from wgtensor.kernels.core import ArrayLike, as_float, as_inexact, as_tensor
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays import sorting
 from wgtensor.ops.arrays.manipulation import expand_dims, moveaxis, stack
 from wgtensor.ops.math.logic import isnan, where
-from wgtensor.ops.op import public_op
+from wgtensor.ops.op import public_op, wide
 from wgtensor.ops.reducing import reductions
 from wgtensor.ops.views import astype, reshape
 
@@ -28,16 +28,16 @@ __all__ = ["average", "median", "nanmax", "nanmean", "nanmin", "nansum", "percen
 @public_op
 def average(x: ArrayLike, /, axis: Axes = None, weights: ArrayLike = None, *, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, with `weights` that have the shape of `x`, or of those axes."""
-    x = as_float(x, "average")
+    x = as_inexact(x, "average")
     if weights is None:
         return reductions.mean(x, axis, keepdims=keepdims)
-    weights, axes = as_float(weights, "average"), layout.normalize_axes(axis, x.ndim, "average")
+    weights, axes = as_inexact(weights, "average"), layout.normalize_axes(axis, x.ndim, "average")
     dtype = promote(x.dtype, weights.dtype)
     if weights.shape != x.shape:
         if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
             raise ValueError(f"average: weights of shape {weights.shape} do not fit axis {axis} of shape {x.shape}")
         weights = moveaxis(expand_dims(weights, range(len(axes), x.ndim)), range(len(axes)), axes)
-    weights = astype(weights, float32, copy=False)
+    weights = wide(weights)
     total = reductions.sum(x * weights, axes, keepdims=keepdims)
     return astype(total / reductions.sum(weights, axes, keepdims=keepdims), dtype, copy=False)
 
@@ -109,8 +109,8 @@ def nansum(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
 @public_op
 def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `mean`, with NaNs left out. NaN where nothing else is left."""
-    x = as_float(x, "nanmean")
-    total = nansum(astype(x, float32, copy=False), axis, keepdims=keepdims)
+    x = as_inexact(x, "nanmean")
+    total = nansum(wide(x), axis, keepdims=keepdims)
     return astype(total / reductions.sum(~isnan(x), axis, keepdims=keepdims), x.dtype, copy=False)
 
 

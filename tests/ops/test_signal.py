@@ -144,7 +144,7 @@ def test_unwrap():
         (lambda x: wg.stft(x, 8, 0), ValueError, "stft: .*hop_length"),
         (lambda x: wg.stft(x, 8, window=x), ValueError, "stft: the window"),
         (lambda x: wg.stft(x, 8, pad_mode="edge"), ValueError, "stft: pad_mode"),
-        (lambda x: wg.stft(x * 1j, 8, onesided=True), ValueError, "stft: .*onesided"),
+        (lambda x: wg.stft(x * 1j, 8, onesided=True), TypeError, "stft: .*onesided"),
         (lambda x: wg.istft(x, 8), TypeError, "istft: .*complex"),
         (lambda x: wg.istft(wg.stft(x, 8), 16), ValueError, "istft: needs 9 frequencies"),
         (lambda x: wg.istft(wg.stft(x, 8), 8, return_complex=True), ValueError, "istft: .*onesided"),

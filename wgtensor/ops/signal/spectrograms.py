@@ -125,7 +125,7 @@ def stft(
         raise ValueError("stft: align_to_window needs center=False")
     is_complex = x.dtype is complex64 or window.dtype is complex64
     if onesided and is_complex:
-        raise ValueError("stft: the spectrum of a complex signal or window cannot be onesided")
+        raise TypeError("stft: the spectrum of a complex signal or window cannot be onesided")
     margin = n_fft // 2 if center else (n_fft - width) // 2 if align_to_window else 0
     fewest = max(n_fft - 2 * margin, margin + 1 if pad_mode == "reflect" else 1)
     if not x.ndim or x.shape[-1] < fewest:

@@ -17,23 +17,32 @@ from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceErro
 from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.kernels.tuning import *
 from wgtensor.ops.arrays.creation import *
+from wgtensor.ops.arrays.editing import *
 from wgtensor.ops.arrays.indexing import *
+from wgtensor.ops.arrays.indices import *
 from wgtensor.ops.arrays.manipulation import *
 from wgtensor.ops.arrays.repetition import *
 from wgtensor.ops.arrays.searching import *
 from wgtensor.ops.arrays.sets import *
 from wgtensor.ops.arrays.sorting import *
 from wgtensor.ops.datatypes import *
+from wgtensor.ops.linalg.polynomials import *
+from wgtensor.ops.math.calculus import *
 from wgtensor.ops.math.elementwise import *
 from wgtensor.ops.math.exponentials import *
 from wgtensor.ops.math.logic import *
 from wgtensor.ops.math.phases import *
 from wgtensor.ops.math.rounding import *
+from wgtensor.ops.math.special import *
 from wgtensor.ops.math.trigonometry import *
 from wgtensor.ops.neural.softmax import *
 from wgtensor.ops.precision import *
 from wgtensor.ops.products.contractions import *
+from wgtensor.ops.products.cross import *
 from wgtensor.ops.products.matmul import *
+from wgtensor.ops.reducing.covariance import *
+from wgtensor.ops.reducing.histograms import *
+from wgtensor.ops.reducing.nans import *
 from wgtensor.ops.reducing.reductions import *
 from wgtensor.ops.reducing.scans import *
 from wgtensor.ops.reducing.statistics import *
@@ -90,6 +99,15 @@ __all__ += ops.math.rounding.__all__
 __all__ += ops.reducing.scans.__all__
 __all__ += ops.arrays.searching.__all__
 __all__ += ops.arrays.sets.__all__
+__all__ += ops.arrays.editing.__all__
+__all__ += ops.arrays.indices.__all__
+__all__ += ops.linalg.polynomials.__all__
+__all__ += ops.math.calculus.__all__
+__all__ += ops.math.special.__all__
+__all__ += ops.products.cross.__all__
+__all__ += ops.reducing.covariance.__all__
+__all__ += ops.reducing.histograms.__all__
+__all__ += ops.reducing.nans.__all__
 __all__ += ops.neural.softmax.__all__
 __all__ += ops.arrays.sorting.__all__
 __all__ += ops.reducing.statistics.__all__

@@ -22,7 +22,18 @@ from wgtensor.ops.views import reshape
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "intersect1d",
+    "isin",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
 
 
 class UniqueAll(NamedTuple):
@@ -139,3 +150,33 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, assume_unique: bool = False, invert: b
     elements, members = comparable(x1, "isin"), sort(comparable(x2, "isin"), axis=None)
     found = (searchsorted(members, elements) < searchsorted(members, elements, "right")) & ~isnan(elements)
     return ~found if invert else found
+
+
+@public_op
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Tensor:
+    """The unique elements that are in either tensor, sorted."""
+    return unique(concat([ar1, ar2], axis=None))
+
+
+@public_op
+def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    """The unique elements that are in both tensors, sorted. `return_indices` adds where each first occurs in each."""
+    first, second = (_unique("intersect1d", each) for each in (ar1, ar2))
+    shared = flatnonzero(isin(first.values, second.values))
+    values = first.values[shared]
+    places = second.indices[searchsorted(second.values, values)]
+    values = values.astype(dtypes.promote(values.dtype, second.values.dtype), copy=False)
+    return (values, first.indices[shared], places) if return_indices else values
+
+
+@public_op
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Tensor:
+    """The unique elements of `ar1` that are not in `ar2`: sorted, or with `assume_unique` in their own order."""
+    values = ravel(ar1) if assume_unique else unique(ar1)
+    return values[isin(values, ar2, invert=True)]
+
+
+@public_op
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Tensor:
+    """The unique elements that are in just one of the tensors, sorted."""
+    return sort(concat([setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
@@ -17,7 +17,7 @@ from wgtensor.ops.writes import assign
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["argsort", "sort", "topk"]
+__all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "topk"]
 
 
 class TopK(NamedTuple):
@@ -103,3 +103,49 @@ def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: 
     # A copy, so that the indices do not keep the whole order in memory.
     order = narrow(_Order(axis, largest)(x), axis, 0, k).copy()
     return TopK(_in_order("topk", x, order, axis), order)
+
+
+def _check_kth(op: str, x: Tensor, kth: Any, axis: int, kind: str) -> None:
+    if kind != "introselect":
+        raise ValueError(f"{op}: kind must be 'introselect', not {kind!r}")
+    size = x.shape[axis]
+    for each in layout.as_integers(kth, op, "kth"):
+        if x.size and not -size <= each < size:
+            raise ValueError(f"{op}: kth is {each}, but axis {axis} has size {size}")
+
+
+@public_op
+def partition(x: ArrayLike, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """A copy with each `kth` element in its sorted place, no larger one before it and no smaller one after.
+
+    It costs as much as `sort`.
+    """
+    x, axis = _with_axis("partition", x, axis)
+    _check_kth("partition", x, kth, axis, kind)
+    return sort(x, axis)
+
+
+@public_op
+def argpartition(x: ArrayLike, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """The indices that `partition` takes."""
+    x, axis = _with_axis("argpartition", x, axis)
+    _check_kth("argpartition", x, kth, axis, kind)
+    return argsort(x, axis)
+
+
+@public_op
+def lexsort(keys: Any, axis: int = -1) -> Tensor:
+    """The indices that sort by the last of `keys`, and break ties by the earlier ones in turn.
+
+    >>> wg.lexsort([[2, 1, 0], [5, 5, 4]]).tolist()
+    [2, 1, 0]
+    """
+    op = "lexsort"
+    columns = [as_tensor(each, op) for each in keys]
+    if len(shapes := {each.shape for each in columns}) != 1:
+        raise ValueError(f"{op}: needs one or more keys of one shape, not shapes {sorted(shapes)}")
+    axis = layout.normalize_axis(axis, columns[0].ndim, op)
+    order = argsort(columns[0], axis)
+    for each in columns[1:]:
+        order = _in_order(op, order, argsort(_in_order(op, each.detach(), order, axis), axis), axis)
+    return order

@@ -1,28 +1,30 @@
-"""Averages, quantiles, and reductions that skip NaNs, made of other ops."""
+"""Averages and quantiles, made of other ops."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgtensor import layout
-from wgtensor.dtypes import float32, has_gradients, is_float, promote
-from wgtensor.kernels.core import ArrayLike, as_float, as_inexact, as_tensor
+from wgtensor.dtypes import float32, int32, promote
+from wgtensor.kernels.core import ArrayLike, as_float, as_inexact
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays import sorting
+from wgtensor.ops.arrays.indexing import take_along_axis
 from wgtensor.ops.arrays.manipulation import expand_dims, moveaxis, stack
+from wgtensor.ops.math.elementwise import clip
 from wgtensor.ops.math.logic import isnan, where
 from wgtensor.ops.op import public_op, wide
+from wgtensor.ops.raw import evaluate
 from wgtensor.ops.reducing import reductions
 from wgtensor.ops.views import astype, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-__all__ = ["average", "median", "nanmax", "nanmean", "nanmin", "nansum", "percentile", "quantile"]
+__all__ = ["average", "median", "percentile", "quantile"]
 
 
 @public_op
@@ -49,7 +51,7 @@ def median(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     >>> wg.median(wg.tensor([4, 1, 3, 9])).item()
     3.5
     """
-    return _quantiles("median", x, 0.5, 1, axis, keepdims)
+    return quantiles("median", x, 0.5, 1, axis, keepdims)
 
 
 @public_op
@@ -58,16 +60,16 @@ def quantile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = Fal
 
     Several fractions give a new first axis. They are host numbers, and get no gradient.
     """
-    return _quantiles("quantile", x, q, 1, axis, keepdims)
+    return quantiles("quantile", x, q, 1, axis, keepdims)
 
 
 @public_op
 def percentile(x: ArrayLike, /, q: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """As `quantile`, with `q` from 0 to 100."""
-    return _quantiles("percentile", x, q, 100, axis, keepdims)
+    return quantiles("percentile", x, q, 100, axis, keepdims)
 
 
-def _quantiles(op: str, x: ArrayLike, q: Any, whole: int, axis: Axes, keepdims: bool) -> Tensor:
+def quantiles(op: str, x: ArrayLike, q: Any, whole: int, axis: Axes, keepdims: bool, skips_nan: bool = False) -> Tensor:
     x, fractions = as_float(x, op), np.asarray(q, np.float64) / whole
     if fractions.ndim > 1 or not fractions.size or not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"{op}: q must be one number or a list of numbers from 0 to {whole}, not {q!r}")
@@ -76,7 +78,8 @@ def _quantiles(op: str, x: ArrayLike, q: Any, whole: int, axis: Axes, keepdims: 
     kept = [size for each, size in enumerate(x.shape) if each not in axes]
     rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), [*kept, count])
     ordered = sorting.sort(rows, axis=-1)
-    results = [_at_fraction(ordered, fraction) for fraction in fractions.ravel().tolist()]
+    pick = _at_fraction_of_numbers if skips_nan and count else _at_fraction
+    results = [pick(ordered, fraction) for fraction in fractions.ravel().tolist()]
     if keepdims:
         results = [expand_dims(each, axes) for each in results]
     return stack(results) if fractions.ndim else results[0]
@@ -96,38 +99,15 @@ def _at_fraction(ordered: Tensor, fraction: float) -> Tensor:
     return astype(where(isnan(ordered[..., -1]), math.nan, value), ordered.dtype, copy=False)
 
 
-def _nan_replaced(x: Tensor, value: float) -> Tensor:
-    return where(isnan(x), value, x) if has_gradients(x.dtype) else x
-
-
-@public_op
-def nansum(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """As `sum`, with NaNs left out."""
-    return reductions.sum(_nan_replaced(as_tensor(x, "nansum"), 0.0), axis, keepdims=keepdims)
-
-
-@public_op
-def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """As `mean`, with NaNs left out. NaN where nothing else is left."""
-    x = as_inexact(x, "nanmean")
-    total = nansum(wide(x), axis, keepdims=keepdims)
-    return astype(total / reductions.sum(~isnan(x), axis, keepdims=keepdims), x.dtype, copy=False)
-
-
-def _extreme_number(extreme: Callable[..., Tensor], x: Tensor, loser: float, axis: Axes, keepdims: bool) -> Tensor:
-    result = extreme(_nan_replaced(x, loser), axis, keepdims=keepdims)
-    if not is_float(x.dtype):
-        return result
-    return where(reductions.all(isnan(x), axis, keepdims=keepdims), math.nan, result)
-
-
-@public_op
-def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """As `max`, with NaNs left out. NaN where nothing else is left."""
-    return _extreme_number(reductions.max, as_tensor(x, "nanmax"), -math.inf, axis, keepdims)
-
-
-@public_op
-def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """As `min`, with NaNs left out. NaN where nothing else is left."""
-    return _extreme_number(reductions.min, as_tensor(x, "nanmin"), math.inf, axis, keepdims)
+def _at_fraction_of_numbers(ordered: Tensor, fraction: float) -> Tensor:
+    """Of the elements before the NaNs. Each row has its own count of those, so the place is found on the device."""
+    last = clip(reductions.sum(~isnan(ordered), -1, keepdims=True) - 1, 0)
+    # In fixed point, since float32 cannot hold a place in a long row together with its fraction.
+    high, low = divmod(math.ceil(fraction * 2**63), 2**32)
+    code = "wide_sum(wide_product(2u * u32(last), high), vec2u(wide_product(2u * u32(last), low).y, 0u))"
+    operands: dict[str, Any] = {"last": last, "high": np.uint32(high), "low": np.uint32(low)}
+    below = evaluate("nanquantile", f"{code}.y", int32, **operands)
+    weight = evaluate("nanquantile", f"f32({code}.x) * 0x1p-32f", float32, **operands)
+    value, above = (wide(take_along_axis(ordered, each)) for each in (below, below + (weight > 0)))
+    mixed = where(value == above, value, value * (1 - weight) + above * weight)
+    return astype(mixed[..., 0], ordered.dtype, copy=False)

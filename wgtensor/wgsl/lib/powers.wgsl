@@ -70,3 +70,11 @@ fn pow_base_slope(x: f32, y: f32) -> f32 {
 fn pow_exponent_slope(x: f32, power: f32) -> f32 {
     return select(power * float_log(x), 0.0, is_zero(x) && is_finite(power));
 }
+
+// A step of Newton's method makes the roots of exact cubes exact.
+fn float_cbrt(x: f32) -> f32 {
+    let size = float_abs(x);
+    let guess = opaque(float_exp(float_log(size) / 3.0));
+    let root = guess + opaque(opaque(float_divide(size, opaque(guess * guess)) - guess) / 3.0);
+    return with_sign(select(guess, root, is_normal(size)), x);
+}

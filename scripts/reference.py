@@ -23,6 +23,7 @@ MODULES = [
     "wgtensor.nn.utils",
     "wgtensor.optim",
     "wgtensor.optim.lr_scheduler",
+    "wgtensor.optim.swa_utils",
     "wgtensor.models",
     "wgtensor.training",
     "wgtensor.distributed",

@@ -15,8 +15,9 @@ each_optimizer = pytest.mark.parametrize(
         partial(optim.SGD, lr=0.05),
         partial(optim.SGD, lr=0.05, momentum=0.9, dampening=0.5),
         partial(optim.AdamW, lr=0.05),
+        pytest.param(partial(optim.RMSprop, momentum=0.5, centered=True), marks=pytest.mark.slow),
     ],
-    ids=["sgd", "momentum", "adamw"],
+    ids=["sgd", "momentum", "adamw", "rmsprop"],
 )
 
 

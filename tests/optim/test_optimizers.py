@@ -29,6 +29,9 @@ def split_bindings():
         ("Adam", {"betas": (0.0, 0.5), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True, "maximize": True}),
         ("AdamW", {}),
         ("AdamW", {"betas": (0.8, 0.9999999), "weight_decay": 0.3}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
+        ("Adagrad", {"lr_decay": 0.2, "weight_decay": 0.1, "initial_accumulator_value": 0.5, "maximize": True}),
     ],
 )
 def test_equals_pytorch_with_groups_missing_gradients_and_exchanged_state(name, options, path):
@@ -54,6 +57,38 @@ def test_equals_pytorch_with_groups_missing_gradients_and_exchanged_state(name, 
                 optimizer.load_state_dict(peer.state_dict())
         for a, b in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("AdamW", {"amsgrad": True}), ("Adagrad", {"initial_accumulator_value": 0.5})]
+)
+def test_complex_parameters_equal_pytorch_under_capture_and_with_exchanged_state(name, options):
+    torch = pytest.importorskip("torch")
+    start, *gradients = np.random.default_rng(0).normal(size=(7, 3, 10)).astype("f4").view("c8")
+    ours, theirs = nn.Parameter(start), torch.tensor(start)
+    optimizer, peer = getattr(optim, name)([ours], 0.1, **options), getattr(torch.optim, name)([theirs], 0.1, **options)
+
+    @wg.capture
+    def step(gradient):
+        ours.grad = gradient
+        optimizer.step()
+
+    for number, gradient in enumerate(gradients):
+        step(gradient)
+        theirs.grad = torch.tensor(gradient)
+        peer.step()
+        if number == 1:
+            optimizer.load_state_dict(peer.state_dict())
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
+    assert step.is_replaying
+
+
+def test_centered_rmsprop_stays_finite_on_a_steady_gradient():
+    parameter = nn.Parameter(wg.zeros(64))
+    optimizer, parameter.grad = optim.RMSprop([parameter], alpha=0.3, centered=True), wg.linspace(0.1, 3, 64)
+    for _ in range(30):
+        optimizer.step()
+    assert np.isfinite(parameter.numpy()).all()
 
 
 def test_the_first_adam_step_has_the_size_of_the_rate():
@@ -223,6 +258,8 @@ def test_views_and_float16_parameters():
         (lambda w: optim.SGD([w * 2]), ValueError, "non-leaf"),
         (lambda w: optim.SGD([{"params": w}, {"params": [w]}]), ValueError, "more than one group"),
         (lambda w: optim.SGD([w], nesterov=True), ValueError, "nesterov"),
+        (lambda w: optim.RMSprop([w], alpha=1.5), ValueError, "alpha"),
+        (lambda w: optim.Adagrad([w], lr_decay=-1), ValueError, "lr_decay"),
         (lambda w: optim.Adam([w], lr=np.nan), ValueError, "lr"),
         (lambda w: optim.Adam([{"params": w, "betas": (0.9, 1.0)}]), ValueError, "betas"),
         (lambda w: optim.Adam([w]).step(skip=wg.tensor(1.0)), TypeError, "skip"),

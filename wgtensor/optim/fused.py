@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -18,6 +17,7 @@ from wgtensor.kernels.core import ArrayLike, allocate, as_tensor, converted, den
 from wgtensor.kernels.tensor_lists import is_whole
 from wgtensor.ops.precision import current_half_copy
 from wgtensor.optim.optimizer import Optimizer, Params
+from wgtensor.optim.parts import as_pairs, from_pairs
 from wgtensor.stream import Kernel, Storage, kernel, replays, stream
 from wgtensor.stream.settings import Settings, contents
 
@@ -63,6 +63,14 @@ def _launch_update(rule: str, batch: Mapping[int, Mapping[str, Tensor]], shared:
     stream.launch(update, groups, reads={**shared, **gradients}, updates=updates, params=params)
 
 
+def _launch_complex_update(rule: str, slot: int, tensors: Mapping[str, Tensor], shared: Mapping[str, Tensor]) -> None:
+    pairs = {name: as_pairs(each) for name, each in tensors.items()}
+    _launch_update(rule, {slot: pairs}, shared)
+    for name, each in tensors.items():
+        if name != "grad":
+            overwrite(each, from_pairs(pairs[name]))
+
+
 def as_flag(skip: ArrayLike, op: str) -> Tensor:
     """`skip` as a dense bool scalar."""
     flag = as_tensor(skip, op)
@@ -91,10 +99,9 @@ class FusedOptimizer(Optimizer):
         """`_SETTINGS` numbers for the kernels, of which `schedule.wgsl` reads the first two."""
         raise NotImplementedError
 
-    def _check_range(self, name: str, value: float, limit: float = math.inf) -> None:
-        if not 0 <= value < limit:
-            bound = "finite" if limit == math.inf else f"less than {limit}"
-            raise ValueError(f"{self._name}: {name} must be at least 0 and {bound}, not {value}")
+    def _initial_moment(self, options: Mapping[str, Any]) -> float:
+        """What the moments hold before the first step."""
+        return 0
 
     def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
         for key, value in state.items():
@@ -151,7 +158,7 @@ class FusedOptimizer(Optimizer):
             if not is_sized:
                 self._counts[number] = filled((len(parameters),), 0, dtypes.int32)
             for slot in lacking:
-                self._complete(parameters[slot], moments, self._counts[number][slot, ...], is_zero=not is_sized)
+                self._complete(parameters[slot], contents(group), self._counts[number][slot, ...], is_zero=not is_sized)
 
         if lacking:
             replays.outside(complete)
@@ -164,19 +171,20 @@ class FusedOptimizer(Optimizer):
             return False
         return all(map(_is_moment, map(state.get, moments), itertools.repeat(parameter)))
 
-    def _complete(self, parameter: Tensor, moments: tuple[str, ...], count: Tensor, is_zero: bool) -> None:
-        state = dict(self.state.get(parameter, {}))
+    def _complete(self, parameter: Tensor, options: Mapping[str, Any], count: Tensor, is_zero: bool) -> None:
+        state, moments, dtype = dict(self.state.get(parameter, {})), self._moments(options), _moment_type(parameter)
         self._check_state(parameter, state)
         # PyTorch's SGD saves no count, and has taken a step if it has a buffer.
         step = state.get("step", int(any(state.get(name) is not None for name in moments)))
         if not (is_zero and isinstance(step, int) and step == 0):
             overwrite(count, as_tensor(step, self._name))
         state["step"] = count
+        initial = self._initial_moment(options) * (1 + 1j if dtype is dtypes.complex64 else 1)
         for name in moments:
             if state.get(name) is None:
-                state[name] = filled(parameter.shape, 0, dtypes.float32)
+                state[name] = filled(parameter.shape, initial, dtype)
             elif not _is_moment(state[name], parameter):
-                state[name] = converted(as_tensor(state[name], self._name), dtypes.float32)
+                state[name] = converted(as_tensor(state[name], self._name), dtype)
         self.state[parameter].update(state)
 
     def _step_group(
@@ -216,6 +224,9 @@ class FusedOptimizer(Optimizer):
             state = self.state[parameter]
             weight = parameter if is_whole(parameter) else converted(parameter)
             tensors = {"weight": weight, "grad": dense(gradient)} | {name: state[name] for name in moments}
+            if parameter.dtype is dtypes.complex64:
+                _launch_complex_update(self._rule, slot, tensors | {"weight": parameter}, shared)
+                continue
             if (half := current_half_copy(weight)) is not None:
                 tensors["half"] = half
                 replays.note_choice(slot)
@@ -236,10 +247,14 @@ class FusedOptimizer(Optimizer):
             _launch_update(self._rule, batch, shared)
 
 
+def _moment_type(parameter: Tensor) -> dtypes.DType:
+    return dtypes.complex64 if parameter.dtype is dtypes.complex64 else dtypes.float32
+
+
 def _is_moment(value: object, parameter: Tensor) -> bool:
     return (
         isinstance(value, Tensor)
-        and value.dtype is dtypes.float32
+        and value.dtype is _moment_type(parameter)
         and value.shape == parameter.shape
         and is_whole(value)
     )

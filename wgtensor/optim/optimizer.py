@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -61,6 +62,11 @@ class Optimizer:
     def _check_options(self, options: Mapping[str, Any]) -> None:
         """Raises if a group's options are invalid."""
 
+    def _check_range(self, name: str, value: float, limit: float = math.inf) -> None:
+        if not 0 <= value < limit:
+            bound = "finite" if limit == math.inf else f"less than {limit}"
+            raise ValueError(f"{self._name}: {name} must be at least 0 and {bound}, not {value}")
+
     def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
         """Raises if loaded state does not suit its parameter."""
 
@@ -73,9 +79,9 @@ class Optimizer:
         members: dict[int, Tensor] = {}
         for each in [given] if isinstance(given, Tensor) else self._as_list(given):
             parameter = each[1] if isinstance(each, tuple) and len(each) == 2 else each
-            if not isinstance(parameter, Tensor) or not dtypes.is_float(parameter.dtype):
+            if not isinstance(parameter, Tensor) or not dtypes.has_gradients(parameter.dtype):
                 kind = parameter.dtype if isinstance(parameter, Tensor) else type(parameter).__name__
-                raise TypeError(f"{self._name}: can only optimise float tensors, not {kind}")
+                raise TypeError(f"{self._name}: can only optimise float or complex tensors, not {kind}")
             if not parameter.is_leaf or parameter._layout.is_broadcast:
                 raise ValueError(f"{self._name}: cannot optimise a non-leaf tensor, or a broadcast view")
             if id(parameter) in taken:
@@ -119,7 +125,8 @@ class Optimizer:
             for group, saved in zip(self.param_groups, saved_groups, strict=True)
         ]
         for each in options:
-            self._check_options(each)
+            # A finished `OneCycleLR` can leave a rate just below zero, which only a further step refuses.
+            self._check_options((each | {"lr": abs(each["lr"])}) if "max_lr" in each else each)
         # JSON turns the numbers into strings.
         saved_states = {str(number): state for number, state in state_dict["state"].items()}
         numbers = [number for group in saved_groups for number in group["params"]]

@@ -1,102 +1,13 @@
-"""Learning-rate schedules. Call `step()` after the optimiser's, inside or outside a captured function."""
+"""Schedules that are a function of the step."""
 
 from __future__ import annotations
 
 import bisect
-import copy
-import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Sequence
 
+from wgtensor.optim.lr_scheduler._base import Absolute, LRScheduler, along_cosine
 from wgtensor.optim.optimizer import Optimizer
-from wgtensor.runtime.interrupts import DeferredInterrupt
-from wgtensor.stream import replays
-
-__all__ = [
-    "ConstantLR",
-    "CosineAnnealingLR",
-    "ExponentialLR",
-    "LRScheduler",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "SequentialLR",
-    "StepLR",
-    "WarmupCosineLR",
-]
-
-
-class LRScheduler:
-    """The base of the schedules. For one of your own, define `get_lr` from `base_lrs` and `last_epoch`."""
-
-    #: Attributes that `state_dict` leaves out.
-    _unsaved: ClassVar[tuple[str, ...]] = ("optimizer",)
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__}: needs an optimiser, not {type(optimizer).__name__}")
-        if optimizer._resumed_rates is None and all("initial_lr" in group for group in optimizer.param_groups):
-            optimizer._resumed_rates = [group["lr"] for group in optimizer.param_groups]
-        for group in optimizer.param_groups:
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise KeyError(f"{type(self).__name__}: resuming needs 'initial_lr'; load the optimiser's state first")
-            group.setdefault("initial_lr", group["lr"])
-        replays.note_new_state(self)
-        self.optimizer = optimizer
-        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
-        self.last_epoch = last_epoch
-        self._start()
-
-    def _start(self) -> None:
-        self._advance()
-
-    def _require(self, condition: bool, rule: str) -> None:
-        if not condition:
-            raise ValueError(f"{type(self).__name__}: {rule}")
-
-    def get_lr(self) -> list[float]:
-        """Works out each group's rate for step `last_epoch`."""
-        raise NotImplementedError(f"{type(self).__name__} has no get_lr method")
-
-    def get_last_lr(self) -> list[float]:
-        """The rate that this schedule last gave each group."""
-        return self._last_lr
-
-    def step(self) -> None:
-        """Moves to the next step's rates."""
-        replays.now_and_on_replay(self._step, self._entries)
-
-    def _step(self) -> None:
-        with DeferredInterrupt():
-            self._advance()
-            self.optimizer._resumed_rates = None
-
-    def _entries(self) -> list[tuple[dict[str, Any], str]]:
-        """What a step changes, as dicts and keys."""
-        rates = [(group, "lr") for group in self.optimizer.param_groups]
-        return [(vars(self), "last_epoch"), (vars(self), "_last_lr"), *rates]
-
-    def _advance(self) -> None:
-        self.last_epoch += 1
-        self._last_lr = list(self.get_lr())
-        self._apply(self._last_lr)
-
-    def _apply(self, rates: Sequence[float]) -> None:
-        # A group that was added after the schedule keeps its own rate.
-        for group, lr in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = lr
-
-    def state_dict(self) -> dict[str, Any]:
-        """The schedule's options and position."""
-        return copy.deepcopy({key: value for key, value in vars(self).items() if key not in self._unsaved})
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continues from a `state_dict`. The rates are the optimiser's: load that too, earlier or later."""
-        if missing := sorted(vars(self).keys() - {*self._unsaved, *state_dict}):
-            raise ValueError(f"{type(self).__name__}.load_state_dict: missing keys {missing}")
-        vars(self).update(copy.deepcopy({key: state_dict[key] for key in state_dict if key not in self._unsaved}))
-        self._apply(self.optimizer._resumed_rates or ())
 
 
 class _Curve(LRScheduler):
@@ -125,16 +36,7 @@ class _Curve(LRScheduler):
         return rates
 
 
-class _Absolute(LRScheduler):
-    """A schedule that alone decides the rates, so loading it restores them."""
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continues from a `state_dict`."""
-        super().load_state_dict(state_dict)
-        self._apply(self._last_lr)
-
-
-class LambdaLR(_Absolute):
+class LambdaLR(Absolute):
     """The initial rate times `lr_lambda(step)`. Give a list for one function a group. Functions are not saved."""
 
     _unsaved = ("optimizer", "lr_lambdas")
@@ -152,6 +54,17 @@ class LambdaLR(_Absolute):
 
     def get_lr(self) -> list[float]:
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiplies the rate by `lr_lambda(step)` at every step. It takes the arguments of `LambdaLR`."""
+
+    # It keeps the factors of other schedules, so it does not decide the rates alone.
+    load_state_dict = LRScheduler.load_state_dict
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.optimizer.param_groups, self.lr_lambdas, strict=False)
+        return [group["lr"] * (factor(self.last_epoch) if self.last_epoch else 1) for group, factor in pairs]
 
 
 class ConstantLR(_Curve):
@@ -223,8 +136,17 @@ class ExponentialLR(_Curve):
         return base * self.gamma**step
 
 
-def _along_cosine(start: float, end: float, fraction: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
+class PolynomialLR(_Curve):
+    """The rate times `(1 - step / total_iters) ** power`, which stays at zero after `total_iters` steps."""
+
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
+        self._require(total_iters >= 1, f"total_iters must be at least 1, not {total_iters}")
+        self._require(power >= 0, f"power must not be negative, but is {power}")
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _rate(self, base: float, step: int) -> float:
+        return base * max(1 - step / self.total_iters, 0.0) ** self.power
 
 
 class CosineAnnealingLR(_Curve):
@@ -236,10 +158,10 @@ class CosineAnnealingLR(_Curve):
         super().__init__(optimizer, last_epoch)
 
     def _rate(self, base: float, step: int) -> float:
-        return _along_cosine(base, self.eta_min, step / self.T_max)
+        return along_cosine(base, self.eta_min, step / self.T_max)
 
 
-class WarmupCosineLR(_Absolute):
+class WarmupCosineLR(Absolute):
     """Rises in `warmup_steps` equal parts, then follows a cosine to `final_factor` times the rate, and stays.
 
     >>> opt = optim.SGD([nn.Parameter([0.0])], lr=1.0)
@@ -265,45 +187,5 @@ class WarmupCosineLR(_Absolute):
             factor = (step + 1) / warmup
         else:
             done = (step - warmup) / (self.total_steps - warmup) if step < self.total_steps else 1.0
-            factor = _along_cosine(1.0, self.final_factor, done)
+            factor = along_cosine(1.0, self.final_factor, done)
         return [base * factor for base in self.base_lrs]
-
-
-class SequentialLR(_Absolute):
-    """Runs `schedulers` in turn. At each step in `milestones` the next one starts, from the initial rate."""
-
-    _unsaved = ("optimizer", "_schedulers")
-
-    def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
-    ) -> None:
-        self._require(len(schedulers) == len(milestones) + 1, "needs one more schedule than milestones")
-        self._require(all(each.optimizer is optimizer for each in schedulers), "the schedules must share its optimiser")
-        self._require(all(a <= b for a, b in itertools.pairwise([0, *milestones])), "milestones must ascend from 0")
-        self._schedulers, self._milestones = list(schedulers), list(milestones)
-        super().__init__(optimizer, -1)
-        for _ in range(last_epoch + 1):
-            self._advance()
-
-    def get_lr(self) -> list[float]:
-        current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
-        if self.last_epoch in (0, *self._milestones):
-            self._last_lr, current.last_epoch = self.base_lrs, -1
-            self._apply(self._last_lr)
-        current._advance()
-        return current.get_last_lr()
-
-    def _entries(self) -> list[tuple[dict[str, Any], str]]:
-        return super()._entries() + [each for inner in self._schedulers for each in inner._entries()]
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position of this schedule, and the state of each inside it."""
-        return super().state_dict() | {"_schedulers": [each.state_dict() for each in self._schedulers]}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continues from a `state_dict`."""
-        saved = state_dict.get("_schedulers", ())
-        self._require(len(saved) == len(self._schedulers), f"the state has {len(saved)} schedules")
-        for each, state in zip(self._schedulers, saved, strict=True):
-            each.load_state_dict(state)
-        super().load_state_dict(state_dict)

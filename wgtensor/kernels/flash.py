@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 #: The widest head whose rows the kernels can keep in registers.
 MAX_HEAD_SIZE = 256
-# The serial kernel makes a loop trip for each streamed row, and Mesa stops at 65,535.
-_MAX_SERIAL_STEPS = 65000
+# The serial kernel makes up to ten loop trips for eight streamed rows, and Mesa stops at 65,535.
+_MAX_SERIAL_STEPS = 52000
 _MATRIX_PRODUCTS = {"forward": 2, "queries": 3, "keys": 4}
 # The workgroups for each core that a bundle of heads should have, so that its long and short blocks even out.
 _BUNDLE_GROUPS = 4

@@ -228,4 +228,4 @@ def plan_for(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Plan:
             plan = _tiled_plan(caps, stage, size, blocking)
         if plan and caps.allows("attention_tiles" if blocking.family == "tiled" else "attention_fragments"):
             return plan
-    return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=1, vectors=size // 4)
+    return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=8 if caps.shares_loads else 1, vectors=size // 4)

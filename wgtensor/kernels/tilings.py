@@ -75,8 +75,11 @@ def _while_unpacking(caps: Capabilities, tiling: Tiling, speed: Speed) -> tuple[
     return tiling, speed._replace(gigaflops=speed.gigaflops * tiling.rows / (tiling.rows + _UNPACKING_ROWS))
 
 
-def _cpu_tilings(m: int, k: int) -> list[Tiling]:
+def _cpu_tilings(caps: Capabilities, m: int, k: int) -> list[Tiling]:
     depth = 4 if k % 4 == 0 else 1
+    if caps.shares_loads and m > 16:
+        # Twice the rows run a third faster, but take Mesa 22 four times as long to compile.
+        return [Tiling("cpu", 32, 32, depth, 32, 4)]
     return [Tiling("cpu", rows, 64, depth, rows, 8) for rows in (16, 4) if rows < 4 * m or rows == 4]
 
 
@@ -100,7 +103,7 @@ def candidates(
     """Ways to run a product, with the one that should be fastest first."""
     batch, m, n, k = sizes
     if caps.is_cpu and not on_matrices:
-        return tuple(Choice(each, min(round_up(k, 4), _MAX_STEPS)) for each in _cpu_tilings(m, k))
+        return tuple(Choice(each, min(round_up(k, 4), _MAX_STEPS)) for each in _cpu_tilings(caps, m, k))
     fewest = ceil_div(k, _MAX_STEPS * 8)
     most = min(min(caps.binding_bytes, _MAX_PARTS_BYTES) // (4 * batch * m * n), max(k // 64, 2))
     timed = {}

@@ -52,6 +52,8 @@ class Capabilities:
     matrices: MatrixUnits | None = None
     #: Barriers are slow on a software adapter, so kernels have variants without them.
     is_cpu: bool = False
+    #: The lanes that a software adapter is known to run as one subgroup.
+    simd_lanes: int = 4
     #: Multiprocessors to keep busy. WebGPU does not report it, so it is the driver's count, or else a guess.
     cores: int = 32
     #: Pessimistic rates that only decide where to cut work into submissions.
@@ -87,6 +89,11 @@ class Capabilities:
             changes = implied | changes
         changes.setdefault("judge", None)
         return replace(self, **changes)
+
+    @property
+    def shares_loads(self) -> bool:
+        """Whether eight lanes may each load a part and shuffle it. A software adapter pays far more for a load."""
+        return self.is_cpu and self.subgroups and self.simd_lanes >= 8
 
     @property
     def part_bytes(self) -> int:

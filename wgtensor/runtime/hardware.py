@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,8 @@ def capabilities(adapter: Adapter, native: Any) -> Capabilities:
     # Metal's limits on lanes and bindings hold for the AMD and Intel GPUs of older Macs too.
     bounds = APPLE if adapter.backend == "Metal" else profile
     cores = os.cpu_count() if is_cpu else _driver_facts(adapter).cores
+    # wgpu reports no real subgroup size, but lavapipe's name has the width of its vectors.
+    vector_bits = re.match(r"llvmpipe.* (\d+) bits", adapter.name)
     return Capabilities(
         max_bindings=min(limits["max-storage-buffers-per-shader-stage"], bounds.bindings),
         binding_bytes=min(limits["max-storage-buffer-binding-size"], _LARGEST_BINDING),
@@ -44,6 +47,7 @@ def capabilities(adapter: Adapter, native: Any) -> Capabilities:
         enables_subgroups=adapter.runtime == "dawn",
         matrices=adapter._matrices if "chromium-experimental-subgroup-matrix" in features else None,
         is_cpu=is_cpu,
+        simd_lanes=int(vector_bits[1]) // 32 if vector_bits else Capabilities.simd_lanes,
         cores=cores or cores_of(profile, adapter.name, adapter.kind),
         flops_per_second=slowest.flops_per_second,
         bytes_per_second=slowest.bytes_per_second,

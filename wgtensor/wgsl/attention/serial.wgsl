@@ -1,5 +1,5 @@
 // Attention with one lane for each kept row, and no workgroup memory: for software adapters, and where no tiles
-// fit. All lanes read the same streamed row.
+// fit. All lanes work on the same streamed row. Where a step has several, each lane loads one for the others.
 {% from "core/unrolled.wgsl" import unrolled %}
 {% include "attention/common.wgsl" %}
 
@@ -13,6 +13,12 @@ fn load_{{ role }}(into: ptr<function, Row>, side: u32, block: Block, row: u32) 
     {% endcall %}
 }
 {% endfor %}
+
+fn take(into: ptr<function, Row>, loaded: ptr<function, Row>, turn: u32) {
+    {% call unrolled(d=t.vectors) %}
+        (*into)[d] = {{ "subgroupShuffle((*loaded)[d], turn)" if t.columns > 1 else "(*loaded)[d]" }};
+    {% endcall %}
+}
 
 fn product(a: ptr<function, Row>, b: ptr<function, Row>) -> f32 {
     var sums = (*a)[0] * (*b)[0];
@@ -41,6 +47,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let row = block.row + lane;
     let met = columns_met(block.batch, row);
     var kept_qk: Row;
+    var loaded_qk: Row;
+    var loaded_gv: Row;
     var streamed_qk: Row;
     var streamed_gv: Row;
     var sums: Row;
@@ -59,25 +67,30 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 {% endif %}
 
     for (var step = 0u; step < block.steps; step++) {
-        let column = step_column(block, step);
-        load_streamed(&streamed_qk, QK, block, column);
-        load_streamed(&streamed_gv, GV, block, column);
-        var s = score(product(&kept_qk, &streamed_qk), block, select(row, column, KEEPS_KEYS), select(column, row, KEEPS_KEYS));
-        s.value = hidden_outside(met, column, s.value);
+        let first = step_column(block, step);
+        load_streamed(&loaded_qk, QK, block, first + lane % COLUMNS);
+        load_streamed(&loaded_gv, GV, block, first + lane % COLUMNS);
+        {{ "for (var turn = 0u; turn < COLUMNS; turn++)" if t.columns > 1 else "const turn = 0u;" }} {
+            let column = first + turn;
+            take(&streamed_qk, &loaded_qk, turn);
+            take(&streamed_gv, &loaded_gv, turn);
+            var s = score(product(&kept_qk, &streamed_qk), block, select(row, column, KEEPS_KEYS), select(column, row, KEEPS_KEYS));
+            s.value = hidden_outside(met, column, s.value);
 {% if t.stage == "forward" %}
-        let higher = max(peak, s.value);
-        let fade = exp(peak - higher);
-        let share = exp(s.value - higher);
-        peak = higher;
-        mass = mass * fade + share;
-        accumulate(&sums, fade, share, &streamed_gv);
+            let higher = max(peak, s.value);
+            let fade = exp(peak - higher);
+            let share = exp(s.value - higher);
+            peak = higher;
+            mass = mass * fade + share;
+            accumulate(&sums, fade, share, &streamed_gv);
 {% else %}
 {% if t.stage == "keys" %}
-        let statistics = statistics_get(statistics_row(block, column));
-        accumulate(&value_sums, 1.0, weight(s, statistics), &streamed_gv);
+            let statistics = statistics_get(statistics_row(block, column));
+            accumulate(&value_sums, 1.0, weight(s, statistics), &streamed_gv);
 {% endif %}
-        accumulate(&sums, 1.0, product_gradient(s, statistics, product(&kept_gv, &streamed_gv)), &streamed_qk);
+            accumulate(&sums, 1.0, product_gradient(s, statistics, product(&kept_gv, &streamed_gv)), &streamed_qk);
 {% endif %}
+        }
     }
 
     if row < row_count() {

@@ -1,9 +1,11 @@
 // The product for software adapters, with no workgroup memory and no barriers. The 8 lanes become one SIMD
-// vector. They share their rows, whose loads are uniform and so cheap, and each has {{ t.lane_columns }} columns.
+// vector. They share their rows, and each has {{ t.lane_columns }} columns.
 const ROWS = {{ t.rows }}u;
 const COLUMNS = {{ t.columns }}u;
 const DEPTH = {{ t.depth }}u;
 {% set vectors = t.lane_columns // 4 %}
+{# In a tile of 32 rows or more, each lane loads an eighth of them and gets the rest from the others. #}
+{% set team = 8 if t.rows >= 32 else 1 %}
 {% block operands %}
 {% import "matmul/operands.wgsl" as operands %}
 {{ operands.matrices(a_mode, b_mode, 4) }}
@@ -34,13 +36,20 @@ fn {{ x }}_block(origins: vec4u, k: u32) -> array<vec4f, DEPTH> {
     );
 }
 {% endfor %}
+{% if team > 1 %}
+
+fn from_lane(block: array<vec4f, DEPTH>, lane: u32) -> array<vec4f, DEPTH> {
+    return array({% for step in range(t.depth) %}subgroupShuffle(block[{{ step }}], lane), {% endfor %});
+}
+{% endif %}
 
 @compute @workgroup_size(8)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let tile = find_tile(group_index(id));
     let column = tile.column + lane * {{ t.lane_columns }}u;
-{% for i in range(t.rows // 4) %}
-    let a_from{{ i }} = a_origins(tile.batch, tile.row + {{ 4 * i }}u);
+    let row = tile.row + lane % {{ team }}u * 4u;
+{% for i in range(t.rows // 4 // team) %}
+    let a_from{{ i }} = a_origins(tile.batch, row + {{ 4 * team * i }}u);
 {% endfor %}
 {% for j in range(vectors) %}
     let b_from{{ j }} = b_origins(tile.batch, column + {{ 4 * j }}u);
@@ -52,13 +61,17 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
 
     // The depth divides k.
     for (var k = tile.k_start; k < tile.k_end; k += DEPTH) {
-{% for i in range(t.rows // 4) %}
-        let a{{ i }} = a_block(a_from{{ i }}, k);
+{% for i in range(t.rows // 4 // team) %}
+        let loaded{{ i }} = a_block(a_from{{ i }}, k);
 {% endfor %}
 {% for j in range(vectors) %}
         let b{{ j }} = b_block(b_from{{ j }}, k);
 {% endfor %}
 {% for row in range(t.rows) %}
+{% if row % 4 == 0 %}
+{% set i = row // 4 %}
+        let a{{ i }} = {{ "from_lane(loaded%d, %du)" % (i // team, i % team) if team > 1 else "loaded%d" % i }};
+{% endif %}
 {% for j in range(vectors) %}
         c{{ row }}_{{ j }} +={% for step in range(t.depth) %}{{ " +" if step }} a{{ row // 4 }}[{{ step }}][{{ row % 4 }}] * b{{ j }}[{{ step }}]{% endfor %};
 {% endfor %}

@@ -21,13 +21,13 @@ from wgtensor.training.settings import RULES, SCHEDULES, Settings
 _DESCRIPTION = """\
 Train or fine-tune a language model with AdamW. On text, the short flags and the defaults are llm.c's.
 On chats and other examples, the batch, rate and schedule are chosen to suit the data, and printed.
-With no arguments, train a tiny byte-level GPT on Python's own documentation."""
+With no data, train the demo, a small byte-level GPT, on Python's own documentation."""
 _EXAMPLES = """\
 examples:
   the demo, which needs no download:
     wgtensor train
-  the same tiny model on your own text:
-    wgtensor train --data notes/ --out runs/notes
+  the same model on your own text:
+    wgtensor train --model demo --data notes/ --out runs/notes
   fine-tune GPT-2, then carry on after an interruption:
     wgtensor train --model openai-community/gpt2 --data book.txt -b 4 -t 512 --out runs/book
     wgtensor train --out runs/book --resume
@@ -68,12 +68,13 @@ def _add(flags: Flags, names: str, metavar: str, text: str) -> None:
 
 def _add_model_flags(flags: Flags) -> None:
     kinds = (
-        "a hub name, a model or adapter folder or an llm.c file; or, with random weights, tiny (reads bytes) "
-        "or d12, d24, d36 or d48 (GPT-2 124M to 1558M) (default: tiny, but GPT-2 for token files that are not bytes)"
+        "a hub name, a model or adapter folder or an llm.c file; or, with random weights, tiny or demo (which "
+        "read bytes) or d12, d24, d36 or d48 (GPT-2 124M to 1558M) (default: tiny, but demo with no data, and GPT-2 "
+        "for token files that are not bytes)"
     )
     _add(flags, "-e --model", "NAME", kinds)
     flags.add_argument("--from-scratch", action="store_true", help="take only the model's shape, with random weights")
-    _add(flags, "--layers", "N", "blocks of a tiny or dN model")
+    _add(flags, "--layers", "N", "blocks of a built-in model")
     _add(flags, "--heads", "N", "its attention heads")
     _add(flags, "--width", "N", "its channels")
     _add(flags, "--dropout", "P", "dropout probability")

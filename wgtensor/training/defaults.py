@@ -12,7 +12,7 @@ from wgtensor.layout import ceil_div, round_up
 from wgtensor.training.data import Dataset
 from wgtensor.training.settings import Settings, last_step
 
-#: The byte-level model and its training. With no arguments this takes about two minutes on a software adapter.
+#: The byte-level model that text trains when no other is named.
 TINY_DEFAULTS: dict[str, Any] = {
     "layers": 2,
     "heads": 4,

@@ -14,6 +14,7 @@ from wgtensor.checking import first_use
 from wgtensor.models._hub import CONFIG, locate
 from wgtensor.models._loading import read_config
 from wgtensor.training.data.tokenizers import Tokenizer
+from wgtensor.training.demo import look_back
 from wgtensor.training.describing import announce
 from wgtensor.training.feeding import DatasetFeed, Feed, OwnFeed
 from wgtensor.training.loop import Loop, Result
@@ -23,7 +24,7 @@ from wgtensor.training.request import Request
 from wgtensor.training.run.checkpoint import Progress, changing_state
 from wgtensor.training.run.folder import RunFolder
 from wgtensor.training.run.output import Output
-from wgtensor.training.settings import DATA_FIELDS, SIZES, TINY, anchored, is_path
+from wgtensor.training.settings import BUILT_IN, DATA_FIELDS, DEMO, anchored, is_path
 from wgtensor.training.trainer import Trainer, adapt
 
 
@@ -76,11 +77,7 @@ def _plan(request: Request, planning: Planning, folder: RunFolder | None) -> Pla
 def _preferring_folders(given: Mapping[str, Any], out: Path | None) -> Mapping[str, Any]:
     """A model folder that is called "tiny", say, wins over the built-in model, unless it is the run's own."""
     folder = Path(given.get("model", ""))
-    if (
-        given.get("model") in (TINY, *SIZES)
-        and (folder / CONFIG).exists()
-        and folder.resolve() != (out and out.resolve())
-    ):
+    if given.get("model") in BUILT_IN and (folder / CONFIG).exists() and folder.resolve() != (out and out.resolve()):
         return {**given, "model": str(folder.resolve())}
     return given
 
@@ -166,7 +163,10 @@ def _build_model(plan: Plan) -> models.LanguageModel:
         with nn.init.skipped():
             return models.from_config(plan.config)
     if settings.from_scratch:
-        return models.from_config(plan.config)
+        model = models.from_config(plan.config)
+        if name == DEMO and isinstance(model, models.GPT2):
+            look_back(model)
+        return model
     revision = checkpoint.base.revision_for(name) if checkpoint and checkpoint.base else None
     dropout = dict.fromkeys(read_config(name, revision)._dropout_fields, settings.dropout)
     return models.from_pretrained(name, settings.weights, revision, **dropout)

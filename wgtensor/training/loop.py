@@ -14,13 +14,14 @@ import wgtensor as wg
 from wgtensor import Tensor, distributed, models
 from wgtensor.errors import format_bytes
 from wgtensor.training.data.tokenizers import Tokenizer
+from wgtensor.training.demo import DEMO_TEMPERATURE
 from wgtensor.training.feeding import Feed, Step
 from wgtensor.training.reporting import Reporter, StepReport
 from wgtensor.training.request import Callback
 from wgtensor.training.run.checkpoint import Best, Progress
 from wgtensor.training.run.output import Output
 from wgtensor.training.sampling import sample_text
-from wgtensor.training.settings import Settings
+from wgtensor.training.settings import DEMO, Settings
 from wgtensor.training.stopping import StopRequest
 from wgtensor.training.trainer import QueuedStep, Trainer
 
@@ -234,8 +235,9 @@ class Loop:
         # A seed of its own keeps the sample from changing the run.
         count, seed = self._settings.sample_tokens, (self._settings.seed << 32) + self._progress.step
         if isinstance(model := self._trainer.model, models.LanguageModel):
+            warmth = DEMO_TEMPERATURE if self._settings.model == DEMO else 1.0
             with wg.autocast(self._trainer.is_mixed):
-                text = sample_text(model, self._tokenizer, "", count, stops_at_end=False, seed=seed)
+                text = sample_text(model, self._tokenizer, "", count, stops_at_end=False, seed=seed, temperature=warmth)
                 self._reporter.sample(itertools.takewhile(lambda piece: not self.stop.signal, text))
 
     def _summarise(self) -> None:

@@ -26,6 +26,7 @@ from wgtensor.training.data.tokenizer_lookup import (
 )
 from wgtensor.training.data.tokenizers import Tokenizer
 from wgtensor.training.defaults import TINY_DEFAULTS, for_examples
+from wgtensor.training.demo import demo_defaults
 from wgtensor.training.feeding import own_steps_per_epoch
 from wgtensor.training.memory import MemoryPlanner
 from wgtensor.training.reporting import Reporter
@@ -34,7 +35,7 @@ from wgtensor.training.run.checkpoint import Base, Checkpoint
 from wgtensor.training.run.folder import RunFolder
 from wgtensor.training.run.history import board_writer
 from wgtensor.training.run.record import RunRecord
-from wgtensor.training.settings import SIZES, TINY, Settings, anchored, flag, last_step, resumed
+from wgtensor.training.settings import BUILT_IN, DEMO, SIZES, TINY, Settings, anchored, flag, last_step, resumed
 from wgtensor.training.trainer import has_lora
 
 _LLMC_STARTER_MODEL = "gpt2_124M.bin"
@@ -80,7 +81,7 @@ class Planning:
         name = given.get("model") or self._default_model()
         if self._request.model is not None:
             settings, config = self._own_model(given)
-        elif name == TINY or name in SIZES:
+        elif name in BUILT_IN:
             given = _built_in_defaults(name, given) | dict(given)
             settings, config = self._built_in(name, given)
         else:
@@ -138,6 +139,8 @@ class Planning:
 
     def _default_model(self) -> str:
         """Token files that are not bytes come with llm.c's habit, which is to start from GPT-2."""
+        if self._source is not None and not (self._source.options.data or self._source.options.train_tokens):
+            return DEMO
         if self._source is None or (self._source.largest_token or 0) < 256:
             return TINY
         return _LLMC_STARTER_MODEL if Path(_LLMC_STARTER_MODEL).exists() else GPT2_NAME
@@ -155,18 +158,18 @@ class Planning:
         settings = Settings(**{**given, "model": name, "from_scratch": True})
         if given["width"] % given["heads"]:
             raise ValueError(f"--width {settings.width} must be a multiple of --heads {settings.heads}")
-        usual_size = 256 if name == TINY else GPT2_VOCAB_SIZE
+        usual_size = GPT2_VOCAB_SIZE if name in SIZES else 256
         self._find_tokenizer(settings.tokenizer, name, None, usual_size)
         vocab_size = self.tokenizer.vocab_size if self.tokenizer else usual_size
         end_of_text = self.tokenizer.end_of_text if self.tokenizer else vocab_size - 1
         config = models.GPT2Config(
             vocab_size=vocab_size,
-            n_positions=max(settings.seq_len, TINY_DEFAULTS["seq_len"] if name == TINY else Settings.seq_len),
+            n_positions=max(settings.seq_len, Settings.seq_len if name in SIZES else TINY_DEFAULTS["seq_len"]),
             n_layer=given["layers"],
             n_head=given["heads"],
             n_embd=given["width"],
             # GPT-2's 0.02 suits 768 channels. A far narrower model learns slowly from so small a start.
-            initializer_range=0.02 * math.sqrt(768 / given["width"]) if name == TINY else 0.02,
+            initializer_range=0.02 if name in SIZES else 0.02 * math.sqrt(768 / given["width"]),
             bos_token_id=end_of_text,
             eos_token_id=end_of_text,
         )
@@ -174,7 +177,7 @@ class Planning:
 
     def _existing(self, name: str, given: Mapping[str, Any]) -> tuple[Settings, Any]:
         if shape := [field for field in _SHAPE_FIELDS if field in given]:
-            raise ValueError(f"--{shape[0]} reshapes a built-in model ({', '.join([TINY, *SIZES])}), not {name}")
+            raise ValueError(f"--{shape[0]} reshapes a built-in model ({', '.join(BUILT_IN)}), not {name}")
         config = read_config(name)
         settings = within_context({**given, **_lora_of_adapter(name, given), "model": name}, config, name)
         self._find_tokenizer(settings.tokenizer, name, folder_of(name), config)
@@ -246,9 +249,10 @@ class Planning:
 
 
 def _built_in_defaults(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    if name != TINY:
+    if name in SIZES:
         return dict(zip(_SHAPE_FIELDS, SIZES[name], strict=True))
-    return {key: value for key, value in TINY_DEFAULTS.items() if key != "steps" or "epochs" not in given}
+    defaults = TINY_DEFAULTS if name == TINY else demo_defaults()
+    return {key: value for key, value in defaults.items() if key != "steps" or "epochs" not in given}
 
 
 def _config_of(model: object) -> Any:

@@ -15,9 +15,10 @@ import numpy as np
 from wgtensor.models._storing import WEIGHT_KINDS
 from wgtensor.training.data.options import DATA_VERSION, LAYOUTS
 
-TINY = "tiny"
+TINY, DEMO = "tiny", "demo"
 #: Layers, heads and width of the GPT-2 sizes, under llm.c's names: 124M, 355M, 774M and 1558M.
 SIZES = {"d12": (12, 12, 768), "d24": (24, 16, 1024), "d36": (36, 20, 1280), "d48": (48, 25, 1600)}
+BUILT_IN = (TINY, DEMO, *SIZES)
 PRECISIONS, SCHEDULES = ("f32", "mixed"), ("constant", "cosine")
 
 DATA_FIELDS = ("data", "val_data", "train_tokens", "val_tokens")
@@ -67,7 +68,7 @@ def _setting(default: Any, rule: Rule) -> Any:
 class Settings:
     """All the settings of a run. Each is a keyword of `train`, and means what the flag of that name does.
 
-    These defaults are llm.c's. A run on chats or other examples, and the tiny model, have their own;
+    These defaults are llm.c's. A run on chats or other examples, and the tiny and demo models, have their own;
     `Result.settings` has the values that were used. A value that cannot work raises `ValueError`.
     """
 
@@ -207,4 +208,4 @@ def anchored(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_path(name: str) -> bool:
-    return name not in (TINY, "bytes", *SIZES) and os.path.exists(os.path.expanduser(name))
+    return name not in ("bytes", *BUILT_IN) and os.path.exists(os.path.expanduser(name))

@@ -1,5 +1,6 @@
 """Tensor's operators, methods and conversions behave as ndarray's do."""
 
+import inspect
 import operator
 import subprocess
 import sys
@@ -304,3 +305,10 @@ def test_submodules_load_on_first_use():
 
 def test_wide_types_are_narrowed():
     assert (wg.ones(1, wg.int64).dtype, wg.ones(1, wg.int32).astype(wg.float64).dtype) == (wg.int32, wg.float32)
+
+
+def test_operators_name_their_receiver_self():
+    strict = pytest.importorskip("array_api_strict").ones(1)
+    names = [name for name in vars(type(strict)) if name in vars(wg.Tensor) and callable(getattr(wg.Tensor, name))]
+    others = {name for name in names if next(iter(inspect.signature(getattr(wg.Tensor, name)).parameters)) != "self"}
+    assert len(names) > 50 and others <= {"__array__", "__iter__", "__reduce__", "__repr__", "__str__"}

@@ -3,7 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
-from wgtensor import _einops, _engine, _profile, _released, _serialization, kernels, ops, transforms
+from wgtensor import _draws, _einops, _engine, _profile, _released, _serialization, kernels, ops, transforms
+from wgtensor._draws import *
 from wgtensor._engine import *
 from wgtensor._profile import *
 from wgtensor._serialization import *
@@ -13,6 +14,7 @@ from wgtensor._version import __version__
 from wgtensor.checking import first_use as _first_use
 from wgtensor.dtypes import bfloat16, complex64, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
+from wgtensor.dtypes import float32 as float
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
 from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.kernels.tuning import *
@@ -40,6 +42,7 @@ from wgtensor.ops.precision import *
 from wgtensor.ops.products.contractions import *
 from wgtensor.ops.products.cross import *
 from wgtensor.ops.products.matmul import *
+from wgtensor.ops.pytorch.functions import *
 from wgtensor.ops.reducing.covariance import *
 from wgtensor.ops.reducing.histograms import *
 from wgtensor.ops.reducing.nans import *
@@ -70,6 +73,7 @@ __all__ = [
     "capture",
     "complex64",
     "enable_grad",
+    "float",
     "float16",
     "float32",
     "float64",
@@ -79,7 +83,7 @@ __all__ = [
     "no_grad",
     "uint32",
 ]
-__all__ += _engine.__all__ + _profile.__all__ + _serialization.__all__
+__all__ += _draws.__all__ + _engine.__all__ + _profile.__all__ + _serialization.__all__
 __all__ += transforms.anomaly.__all__
 __all__ += ops.products.contractions.__all__
 __all__ += ops.arrays.creation.__all__
@@ -92,6 +96,7 @@ __all__ += ops.math.logic.__all__
 __all__ += ops.arrays.manipulation.__all__
 __all__ += ops.products.matmul.__all__
 __all__ += ops.precision.__all__
+__all__ += ops.pytorch.functions.__all__
 __all__ += transforms.recompute.__all__
 __all__ += ops.reducing.reductions.__all__
 __all__ += ops.arrays.repetition.__all__

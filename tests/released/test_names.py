@@ -57,7 +57,11 @@ def test_every_name_is_still_public_and_takes_the_same_arguments():
             problems.append(f"{row['name']} is gone")
         elif row.get("parameters") is not None:
             today = programs.parameters_of(pkgutil.resolve_name(row["name"])) or []
-            problems += [f"{row['name']}: {each}" for each in breaks(split(row["parameters"]), split(today))]
+            released = split(row["parameters"])
+            if owner.endswith((".Tensor", ".Parameter")) and member.startswith("__"):
+                # Python passes an operator its receiver, which the Array API standard wants to be named `self`.
+                released[0] = ("self", *released[0][1:])
+            problems += [f"{row['name']}: {each}" for each in breaks(released, split(today))]
     assert not problems
 
 

@@ -37,16 +37,16 @@ def item(x: Tensor, op: str, error: type[Exception] = TypeError) -> Any:
     return download(x).item()
 
 
-def to_bool(x: Tensor) -> bool:
-    if x.size != 1:
-        raise ValueError(f"bool: the truth of a tensor of shape {x.shape} is ambiguous; use any() or all()")
-    return bool(download(x).item())
+def to_bool(self: Tensor) -> bool:
+    if self.size != 1:
+        raise ValueError(f"bool: the truth of a tensor of shape {self.shape} is ambiguous; use any() or all()")
+    return bool(download(self).item())
 
 
-def to_index(x: Tensor) -> int:
-    if x.ndim or x.dtype.kind not in "iu":
-        raise TypeError(f"only a zero-dimensional integer tensor can be an index, not {x.dtype} of shape {x.shape}")
-    return download(x).item()
+def to_index(self: Tensor) -> int:
+    if self.ndim or self.dtype.kind not in "iu":
+        raise TypeError(f"an index must be a zero-dimensional integer tensor, not {self.dtype} of shape {self.shape}")
+    return download(self).item()
 
 
 def _exported(x: Tensor) -> np.ndarray:
@@ -72,7 +72,7 @@ def to_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarr
 
 
 def to_dlpack(
-    x: Tensor, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    self: Tensor, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
 ) -> Any:
     """Exports a copy in host memory."""
     if copy is False:
@@ -81,15 +81,15 @@ def to_dlpack(
         raise BufferError(f"DLPack: a tensor can only be exported to the CPU, not to device {dl_device}")
     # NumPy 2.0 does not know `max_version`, and a consumer that hears so asks again without it.
     versions = {} if max_version is None else {"max_version": max_version}
-    return _exported(x).__dlpack__(stream=stream, **versions)
+    return _exported(self).__dlpack__(stream=stream, **versions)
 
 
-def dlpack_device(x: Tensor, /) -> tuple[int, int]:
+def dlpack_device(self: Tensor, /) -> tuple[int, int]:
     """The CPU, where exported data lies."""
     return _DLPACK_CPU
 
 
-def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleType:
+def array_namespace(self: Tensor, /, *, api_version: str | None = None) -> ModuleType:
     """The `wgtensor` module, which implements the Python Array API standard."""
     if api_version is not None and api_version not in ARRAY_API_VERSIONS:
         raise ValueError(f"Array API version {api_version!r} is not one of {', '.join(ARRAY_API_VERSIONS)}")

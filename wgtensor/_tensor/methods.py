@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgtensor import layout
 from wgtensor.errors import warn
 from wgtensor.kernels.core import ArrayLike, as_tensor, filled
 from wgtensor.ops import views, writes
-from wgtensor.ops.arrays import manipulation
+from wgtensor.ops.arrays import manipulation, sorting
 from wgtensor.ops.datatypes import check_device
 from wgtensor.ops.math import logic
 from wgtensor.ops.op import public_op
+from wgtensor.ops.pytorch import meanings
+from wgtensor.ops.pytorch.functions import flattened_shape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 
-def _one_or_several(arguments: tuple[Any, ...]) -> Any:
+def one_or_several(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
@@ -41,46 +43,59 @@ def contains(x: Tensor, value: ArrayLike) -> bool:
 
 def reshape(x: Tensor, /, *shape: Any, copy: bool | None = None) -> Tensor:
     """As `wgtensor.reshape`, with the sizes as one argument or several."""
-    return views.reshape(x, _one_or_several(shape), copy=copy)
+    return views.reshape(x, one_or_several(shape), copy=copy)
 
 
 def view(x: Tensor, /, *shape: Any) -> Tensor:
     """As `reshape`, but it never copies. With no sizes, a view of the same shape."""
     return views.reshape(
-        x, layout.as_integers(_one_or_several(shape), "view", "shape") if shape else x.shape, copy=False
+        x, layout.as_integers(one_or_several(shape), "view", "shape") if shape else x.shape, copy=False
     )
 
 
-def transpose(x: Tensor, /, *axes: Any) -> Tensor:
+def transpose(x: Tensor, /, *axes: Any, **dims: int) -> Tensor:
     """As `wgtensor.transpose`, with the axes as one argument or several. To exchange two axes, use `swapaxes`."""
-    out = manipulation.transpose(x, _one_or_several(axes) if axes else None)
+    if dims:
+        return manipulation.transpose(x, *axes, **dims)  # type: ignore[arg-type]
+    out = manipulation.transpose(x, one_or_several(axes) if axes else None)
     if len(axes) == 2 and layout.normalize_axes(axes, 2, "transpose") == (0, 1):
         warn(f"transpose{axes} keeps the axes in that order, as in NumPy; to exchange them write swapaxes{axes} or .T")
     return out
 
 
-def permute(x: Tensor, /, *axes: Any) -> Tensor:
+def permute(x: Tensor, /, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """As `permute_dims`, with the axes as one argument or several."""
-    return views.permute_dims(x, _one_or_several(axes))
+    return views.permute_dims(x, one_or_several(axes) if dims is None else dims)
 
 
 def expand(x: Tensor, /, *shape: Any) -> Tensor:
     """As `broadcast_to`, with the sizes as one argument or several. A size of -1 stays as it is."""
-    sizes = layout.as_integers(_one_or_several(shape), "expand", "shape")
+    sizes = layout.as_integers(one_or_several(shape), "expand", "shape")
     own = (-1,) * (len(sizes) - x.ndim) + x.shape
     return views.broadcast_to(x, [own[axis] if size == -1 else size for axis, size in enumerate(sizes)])
 
 
 def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """A copy in which the axes from `start_dim` to `end_dim`, by default all of them, are one."""
-    shape = x.shape or (1,)
-    start, end = (layout.normalize_axis(axis, len(shape), "flatten") for axis in (start_dim, end_dim))
-    if start > end:
-        raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    merged = layout.dense(shape[start : end + 1]).size
-    out = views.reshape(x, (*shape[:start], merged, *shape[end + 1 :]), copy=True)
+    out = views.reshape(x, flattened_shape(x.shape, start_dim, end_dim), copy=True)
     out._view_advice = "flatten gives a copy, as in NumPy; write view or reshape for a view"
     return out
+
+
+def sort(
+    x: Tensor,
+    axis: int = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    dim: int | None = None,
+) -> Any:
+    """Sorts this tensor in place, like `ndarray.sort`. With `dim` it gives `(values, indices)`, as PyTorch does."""
+    if dim is not None:
+        return meanings.sort(x, dim, descending)
+    writes.assign(x, sorting.sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")
+    return None
 
 
 @public_op
@@ -123,9 +138,9 @@ def zero_(x: Tensor, /) -> Tensor:
     return fill_(x, 0)
 
 
-def to_device(x: Tensor, device: Any, /, stream: Any = None) -> Tensor:
+def to_device(self: Tensor, device: Any, /, stream: Any = None) -> Tensor:
     """This tensor. A process uses one device, so `device` must be that one."""
     if stream is not None:
         raise ValueError("to_device: there is only one queue, so stream must be None")
     check_device(device, "to_device")
-    return x
+    return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +10,14 @@ import numpy as np
 
 from wgtensor import dtypes
 from wgtensor._tensor import gradients, interop, methods, pickling, printing
+from wgtensor._tensor.pytorch import PyTorchMethods
 from wgtensor.graph.nodes import Hook, Node, Variable, make_leaf
 from wgtensor.graph.observing import interceptors
 from wgtensor.kernels import core
 from wgtensor.kernels.core import ArrayLike
 from wgtensor.ops import views, writes
 from wgtensor.ops.arrays import indexing, manipulation, repetition, searching, sorting
-from wgtensor.ops.math import elementwise, exponentials, logic, rounding, trigonometry
-from wgtensor.ops.neural import softmax
+from wgtensor.ops.math import elementwise, logic, rounding
 from wgtensor.ops.products import contractions, matmul
 from wgtensor.ops.reducing import reductions, scans
 from wgtensor.ops.writes import in_place
@@ -50,6 +49,11 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Operator:
     return lambda self, other: function(other, self) if _is_operand(other) else NotImplemented
 
 
+def _unary(function: Callable[[Any], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The Array API standard wants every operator's first parameter to be named `self`."""
+    return lambda self: function(self)
+
+
 def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator, Operator]:
     """The plain, reflected and in-place methods of a binary op."""
     return _operator(function), _reflected(function), _operator(in_place(function))
@@ -65,7 +69,7 @@ class HookHandle:
         self._hooks.pop(self, None)
 
 
-class Tensor(Variable):
+class Tensor(Variable, PyTorchMethods):
     """An array on the device that records the ops applied to it. Make one with `tensor` or `asarray`.
 
     Attributes:
@@ -242,30 +246,6 @@ class Tensor(Variable):
     real = property(elementwise.real)
     imag = property(elementwise.imag)
 
-    def numel(self) -> int:
-        """The same as `size`."""
-        return self.size
-
-    def dim(self) -> int:
-        """The same as `ndim`."""
-        return self.ndim
-
-    def is_contiguous(self) -> bool:
-        """Whether the elements lie in order, with no gaps."""
-        return self._layout.is_contiguous
-
-    def float(self) -> Tensor:
-        """This tensor as float32."""
-        return views.astype(self, dtypes.float32, copy=False)
-
-    def half(self) -> Tensor:
-        """This tensor as float16."""
-        return views.astype(self, dtypes.float16, copy=False)
-
-    def bfloat16(self) -> Tensor:
-        """This tensor as bfloat16."""
-        return views.astype(self, dtypes.bfloat16, copy=False)
-
     # ndarray's methods.
     all = reductions.all
     any = reductions.any
@@ -288,7 +268,7 @@ class Tensor(Variable):
     fill = methods.fill
     flatten = methods.flatten
     reshape = methods.reshape
-    sort = sorting.sort_in_place
+    sort = methods.sort
     to_device = methods.to_device
     transpose = methods.transpose
     view = methods.view
@@ -305,32 +285,6 @@ class Tensor(Variable):
     searchsorted = searching.searchsorted
     take = indexing.take
 
-    # PyTorch's most used ones, with NumPy's names for their arguments.
-    clamp = elementwise.clip
-    clone = views.copy
-    unsqueeze = manipulation.expand_dims
-    contiguous = views.ascontiguousarray
-    copy_ = methods.copy_
-    expand = methods.expand
-    fill_ = methods.fill_
-    masked_fill = methods.masked_fill
-    permute = methods.permute
-    zero_ = methods.zero_
-    abs = elementwise.abs
-    pow = elementwise.pow
-    sqrt = elementwise.sqrt
-    square = elementwise.square
-    exp = exponentials.exp
-    log = exponentials.log
-    sigmoid = exponentials.sigmoid
-    cos = trigonometry.cos
-    sin = trigonometry.sin
-    tanh = trigonometry.tanh
-    logsumexp = reductions.logsumexp
-    topk = sorting.topk
-    log_softmax = softmax.log_softmax
-    softmax = softmax.softmax
-
     __add__, __radd__, __iadd__ = _operators(elementwise.add)
     __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
     __mul__, __rmul__, __imul__ = _operators(elementwise.multiply)
@@ -345,10 +299,10 @@ class Tensor(Variable):
     __lshift__, __rlshift__, __ilshift__ = _operators(logic.bitwise_left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(logic.bitwise_right_shift)
     __divmod__, __rdivmod__ = _operator(elementwise.divmod), _reflected(elementwise.divmod)
-    __neg__ = elementwise.negative
-    __pos__ = elementwise.positive
-    __abs__ = elementwise.abs
-    __invert__ = logic.bitwise_invert
+    __neg__ = _unary(elementwise.negative)
+    __pos__ = _unary(elementwise.positive)
+    __abs__ = _unary(elementwise.abs)
+    __invert__ = _unary(logic.bitwise_invert)
     __round__ = rounding.round
 
     __eq__ = _operator(logic.equal)  # type: ignore[assignment]
@@ -372,7 +326,7 @@ class Tensor(Variable):
     def __int__(self) -> int:
         return int(interop.item(self, "int"))
 
-    def __float__(self) -> builtins.float:
+    def __float__(self) -> float:
         return float(interop.item(self, "float"))
 
     def __complex__(self) -> complex:

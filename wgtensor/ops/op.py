@@ -17,6 +17,7 @@ from wgtensor.graph.nodes import Rule, Variable, record
 from wgtensor.graph.observing import inspector, interceptors
 from wgtensor.graph.trees import map_leaves, tensors_in
 from wgtensor.ops.batching import Level, Unbatchable, innermost
+from wgtensor.ops.keywords import Spellings
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -73,17 +74,20 @@ def wide(x: Tensor) -> Tensor:
 def public_op(function: Function) -> Function:
     """Marks a function as one op to its users: NumPy dispatches to it, and `detect_anomaly` judges it whole.
 
-    Under `vmap` it loops over the examples if it is not made of ops that have batching rules.
+    Under `vmap` it loops over the examples if it is not made of ops that have batching rules. It also takes
+    PyTorch's names for its arguments.
     """
-    name = function.__name__
+    name, spellings = function.__name__, Spellings(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and not spellings.keywords.isdisjoint(kwargs):
+            return spellings.call(call, args, kwargs)
         if not interceptors:
             return function(*args, **kwargs)
         return intercepted(name, function, args, kwargs)
 
-    vars(call)["op_name"] = name
+    vars(call).update(op_name=name, spellings=spellings)
     return cast(Function, call)
 
 

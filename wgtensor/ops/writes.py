@@ -11,6 +11,7 @@ from wgtensor.graph.history import History, Identity
 from wgtensor.graph.modes import grad_mode
 from wgtensor.graph.nodes import Node, Rule, Variable, needs_grad
 from wgtensor.graph.observing import interceptors
+from wgtensor.graph.trees import map_leaves
 from wgtensor.kernels.core import ArrayLike, as_tensor, converted, filled, overwrite, with_layout
 from wgtensor.layout import Layout
 from wgtensor.ops.batching import Level, all_examples, innermost
@@ -162,21 +163,23 @@ def applied(op: str, function: Callable[[ArrayLike], Tensor], x: ArrayLike, inpl
     return x
 
 
-def in_place(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, ArrayLike], Tensor]:
-    """The augmented assignment for a binary op, such as `x += y` for `add`."""
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The op that writes a function's result to its first argument, such as `x += y` for `add`."""
     name = f"in-place {function.__name__}"
 
-    def update(target: Tensor, other: ArrayLike) -> Tensor:
+    def update(target: Tensor, /, *others: Any, **named: Any) -> Tensor:
+        def unshared(other: Any) -> Any:
+            is_shared = isinstance(other, Variable) and all_examples(other)._storage is all_examples(target)._storage
+            return copy(other) if is_shared else other
+
         # The lock keeps another thread's update from landing between the read and the write.
         with stream.lock:
             check_writable(target, name)
             first = target
-            if needs_grad(target) or needs_grad(other):
+            if any(map(needs_grad, (target, *others, *named.values()))):
                 # The gradient may need the old contents. A copy that nothing saves costs nothing once fused.
-                first = copy(target)
-                if isinstance(other, Variable) and all_examples(other)._storage is all_examples(target)._storage:
-                    other = copy(other)
-            result = function(first, other)
+                first, (others, named) = copy(target), map_leaves(unshared, (others, named))
+            result = function(first, *others, **named)
             if result.shape != target.shape:
                 raise ValueError(f"{name}: the result has shape {result.shape}, but the target has {target.shape}")
             if result.dtype is not target.dtype and not dtypes.can_cast(result.dtype, target.dtype):

@@ -12,7 +12,6 @@ from wgtensor.ops.arrays.selection import elements_along, gather
 from wgtensor.ops.batching import Level
 from wgtensor.ops.op import Op, Result, public_op
 from wgtensor.ops.views import reshape
-from wgtensor.ops.writes import assign
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -77,13 +76,6 @@ def sort(
     """
     x, axis = _with_axis("sort", x, axis)
     return _in_order("sort", x, _Order(axis, descending)(x), axis)
-
-
-def sort_in_place(
-    x: Tensor, axis: int = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
-) -> None:
-    """Sorts this tensor in place, like `ndarray.sort`."""
-    assign(x, sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")
 
 
 @public_op

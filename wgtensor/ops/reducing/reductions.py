@@ -126,8 +126,16 @@ def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     return _extreme("min", x, axis, keepdims)
 
 
-amax = max
-amin = min
+@public_op
+def amax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As `max`, but it gives only the values with `dim` too."""
+    return max(x, axis, keepdims=keepdims)
+
+
+@public_op
+def amin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As `min`, but it gives only the values with `dim` too."""
+    return min(x, axis, keepdims=keepdims)
 
 
 @public_op

@@ -1,0 +1,1 @@
+"""PyTorch's spellings, wherever NumPy has no such name or argument."""

@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 import wgtensor as wg
-from benchmarks.harness import Row, check, is_small, kernel_seconds, peer_seconds, seconds, to_host, to_peer, torch
+from benchmarks.harness import (
+    Row,
+    check,
+    computed,
+    is_small,
+    kernel_seconds,
+    peer_seconds,
+    seconds,
+    to_host,
+    to_peer,
+    torch,
+)
 
 # (function, rows, points, the most that it may take as a multiple of the peer's time)
 _CASES = [
@@ -18,6 +29,8 @@ _CASES = [
     ("rfft", 4096, 1024, 3),
     ("fft", 1, 1_000_003, None),
 ]
+#: The transforms in one submission.
+_CALLS = 8
 
 
 def rows(name: str, count: int, points: int, at_most: float | None) -> Iterator[Row]:
@@ -32,9 +45,10 @@ def rows(name: str, count: int, points: int, at_most: float | None) -> Iterator[
     check(name, *(to_host(each).view(np.float32) for each in (our_work(), peer_function(peers))))
     label = f"{name}, {f'{count:,} of ' * (count > 1)}{points:,} points"
     peer = 1e6 * peer_seconds(lambda: peer_function(peers))
-    yield Row(f"{label}, captured", "µs", 1e6 * kernel_seconds(our_work), peer, at_most=at_most)
+    yield Row(f"{label}, captured", "µs", 1e6 * kernel_seconds(our_work, _CALLS), peer, at_most=at_most)
     if at_most is not None:
-        yield Row(f"{label}, eager", "µs", 1e6 * seconds(our_work), peer, at_most=at_most)
+        eager = seconds(lambda: computed([our_work() for _ in range(_CALLS)])) / _CALLS
+        yield Row(f"{label}, eager", "µs", 1e6 * eager, peer, at_most=at_most)
 
 
 def fft() -> Iterator[Row]:

@@ -92,7 +92,7 @@ def _by_chirps(x: Tensor, wanted: Transform) -> Tensor:
     padded = next_power_of_two(given + kept - 1)
     line = (padded, *[1] * (-1 - axis))
 
-    def step(code: str, dtype: DType = complex64, **operands: Any) -> Tensor:
+    def step(code: str, dtype: DType = complex64, /, **operands: Any) -> Tensor:
         return compute("chirp", ComplexCode(code), dtype, **operands)
 
     def times_chirp(z: Tensor, dtype: DType) -> Tensor:
@@ -103,8 +103,9 @@ def _by_chirps(x: Tensor, wanted: Transform) -> Tensor:
     period = {"n": np.uint32(wanted.n), "step": math.pi / (4 * wanted.n), "sign": -1.0 if wanted.is_inverse else 1.0}
     chirps = step("chirp(u32(k), n, step) * vec2f(1.0, sign)", k=layout.dense((max(given, kept), *line[1:])), **period)
     # Negative lags wrap around to the end.
-    lags = "chirp(u32(select(size - k, k, k < kept)), n, step) * vec2f(1.0, -sign) * f32(k < kept || size - k < given)"
-    taps = step(lags, k=layout.dense(line), size=padded, kept=kept, given=given, **period)
+    tap = "chirp(u32(select(size - k, k, k < kept)), n, step) * vec2f(1.0, -sign)"
+    code = f"select(vec2f(), {tap}, k < kept || size - k < given)"
+    taps = step(code, k=layout.dense(line), size=padded, kept=kept, given=given, **period)
     response = transform(taps, Transform(axis, padded, padded, scale=1 / padded))
     spectrum = transform(times_chirp(x, complex64), Transform(axis, padded, padded))
     product = step("complex_multiply(a, b)", a=spectrum, b=response)

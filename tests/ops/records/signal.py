@@ -55,7 +55,8 @@ def spectrogram(xp, x, window):
     return signal / envelope
 
 
-def phases(xp, size, turn):
+def phases(xp, pairs):
+    size, turn = pairs[..., 0], 2 * pairs[..., 1]
     z = wg.polar(size, turn) if xp is wg else size * np.exp(1j * turn)
     return xp.unwrap(xp.angle(z)) * abs(z)
 
@@ -83,8 +84,8 @@ RECORDS = [
     record(
         "phases",
         phases,
-        st.builds(Call, arrays((2, 5), low=0.5), arrays((2, 5))),
-        Call(noise(206, 5) + 2, 2 * noise(5)),
+        st.builds(Call, arrays((2, 5, 2), low=0.5)),
+        Call(noise(103, 5, 2) + 2),
         [wg.angle, wg.polar, wg.unwrap],
     ),
     record(

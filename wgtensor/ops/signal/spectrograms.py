@@ -13,7 +13,7 @@ from wgtensor.ops.arrays.repetition import pad
 from wgtensor.ops.batching import Level, all_examples
 from wgtensor.ops.math.phases import view_as_real
 from wgtensor.ops.op import Op, Result, public_op, wide
-from wgtensor.ops.signal.fourier import fft, ifft, irfft, rfft
+from wgtensor.ops.signal import fourier
 from wgtensor.ops.views import broadcast_to
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def stft(
         raise ValueError(f"stft: these settings need signals of at least {fewest} samples, not shape {x.shape}")
     x = _padded(x, margin, margin, _PAD_MODES[pad_mode])
     frames = _Frames(x.shape[-1], n_fft, min(hop, x.shape[-1]))(x) * window
-    transform = rfft if (not is_complex if onesided is None else onesided) else fft
+    transform = fourier.rfft if (not is_complex if onesided is None else onesided) else fourier.fft
     spectra = transform(frames, norm="ortho" if normalized else None).mT
     return spectra if return_complex or return_complex is None else view_as_real(spectra).copy()
 
@@ -175,7 +175,7 @@ def istft(
     length = whole - 2 * start if length is None else layout.as_integer(length, "istft", "length")
     if length < 1:
         raise ValueError(f"istft: the result would have {length} samples")
-    frames = (ifft if return_complex else irfft)(z.mT, n_fft, norm="ortho" if normalized else None)
+    frames = (fourier.ifft if return_complex else fourier.irfft)(z.mT, n_fft, norm="ortho" if normalized else None)
     signal, envelope = (
         _OverlapAdd(whole, n_fft, hop)(each)[..., start : start + length]
         for each in (frames * window, broadcast_to(window * window, frames.shape[-2:]))

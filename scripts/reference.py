@@ -21,6 +21,7 @@ MODULES = [
     "wgtensor.nn.functional",
     "wgtensor.nn.init",
     "wgtensor.nn.utils",
+    "wgtensor.nn.utils.rnn",
     "wgtensor.optim",
     "wgtensor.optim.lr_scheduler",
     "wgtensor.optim.swa_utils",

@@ -72,8 +72,12 @@ class LanguageModel(nn.Module):
             return self.get_submodule(self._naming.embedding.removesuffix(".weight")).weight
         return head.weight if type(head) is nn.Linear and head.bias is None else None
 
+    def _plain_head(self) -> Any:
+        """As `_head`, but None for a head with hooks, which must be called for them to run."""
+        return None if (head := self._modules.get("lm_head")) is not None and head._module_hooks else self._head()
+
     def _logits(self, features: Tensor) -> Tensor:
-        logits = self.lm_head(features) if (head := self._head()) is None else F.linear(features, head)
+        logits = self.lm_head(features) if (head := self._plain_head()) is None else F.linear(features, head)
         cap = self._logit_cap()
         return logits if cap is None else cap * wg.tanh(logits.astype(wg.float32, copy=False) / cap)
 
@@ -155,7 +159,7 @@ class LanguageModel(nn.Module):
         if reduction not in ("mean", "sum"):
             raise ValueError(f'{op}: reduction must be "mean" or "sum", not {reduction!r}')
         features, targets = self._features(batch, places).reshape(batch.size, -1), targets.reshape(-1)
-        if (head := self._head()) is None:
+        if (head := self._plain_head()) is None:
             return F.cross_entropy(self._logits(features), targets, reduction=reduction)
         return F.linear_cross_entropy(features, head, targets, reduction=reduction, softcap=self._logit_cap())
 

@@ -52,7 +52,12 @@ def _as_operand(x: Tensor) -> Tensor:
 
 
 def _for_residual(layer: Any, x: Tensor) -> Tensor:
-    """`layer(x)`, but never rounded to float16, which the largest values in trained models outgrow."""
+    """`layer(x)`, but never rounded to float16, which the largest values in trained models outgrow.
+
+    A layer with hooks is called as it is, so that they run.
+    """
+    if layer._module_hooks:
+        return layer(x)
     if type(layer) is nn.Linear:
         return wide_linear(x, layer.weight, layer.bias)
     return layer._output(x, is_wide=True) if type(layer) is LoRALinear else layer(x)

@@ -92,7 +92,7 @@ def _picked(logits: Tensor, sampler: Sampler, random_state: Tensor | None) -> Te
 
 
 # Kept outside the models, which can then be copied, pickled and freed as if they had never generated.
-_captured: weakref.WeakKeyDictionary[LanguageModel, Callable[..., None]] = weakref.WeakKeyDictionary()
+_captured: weakref.WeakKeyDictionary[LanguageModel, Any] = weakref.WeakKeyDictionary()
 
 
 def _captured_step(model: LanguageModel) -> Callable[..., None]:
@@ -112,7 +112,9 @@ def _captured_step(model: LanguageModel) -> Callable[..., None]:
             tokens[...] = wg.concat(columns[1:], axis=1) if len(columns) > 2 else columns[1]
 
         _captured[model] = wg.capture(generate)
-    return _captured[model]
+    # A hook may read tensors back, which the first call of a captured function refuses.
+    has_hooks = any(each._module_hooks for each in model.modules())
+    return _captured[model].function if has_hooks else _captured[model]
 
 
 class _Call:

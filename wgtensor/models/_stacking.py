@@ -48,7 +48,8 @@ def _joined(parts: Sequence[Any]) -> Tensor | None:
 
 def project(layers: Sequence[Any], x: Tensor) -> list[Tensor]:
     """Each layer's output for `x`."""
-    if not wg.is_grad_enabled() and all(type(layer) in (nn.Linear, LoRALinear) for layer in layers):
+    are_plain = all(type(layer) in (nn.Linear, LoRALinear) and not layer._module_hooks for layer in layers)
+    if are_plain and not wg.is_grad_enabled():
         weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
         weight, bias = _joined(weights), _joined(biases)
         if weight is not None and (bias is not None or all(each is None for each in biases)):

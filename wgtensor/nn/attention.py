@@ -166,6 +166,12 @@ def _additive(mask: ArrayLike, name: str, shapes: dict[layout.Shape, layout.Shap
     return given.reshape(shapes[given.shape])
 
 
+def causal_mask(plane: layout.Shape) -> Tensor:
+    """Scores to add, which hide from each query the keys that come after it."""
+    row, column = layout.strided(plane, (1, 0), 0), layout.strided(plane, (0, 1), 0)
+    return evaluate("mask", "select(0.0, minus_infinity(), j > i)", dtypes.float32, i=row, j=column)
+
+
 def _merged_mask(
     shape: layout.Shape, is_batched: bool, pairs: ArrayLike | None, padding: ArrayLike | None, is_causal: bool
 ) -> Tensor | None:
@@ -178,8 +184,7 @@ def _merged_mask(
         expected = (batch, keys) if is_batched else (keys,)
         masks.append(_additive(padding, "key_padding_mask", {expected: (batch, 1, 1, keys)}))
     if is_causal:
-        row, column = layout.strided(plane, (1, 0), 0), layout.strided(plane, (0, 1), 0)
-        masks.append(evaluate("mask", "select(0.0, minus_infinity(), j > i)", dtypes.float32, i=row, j=column))
+        masks.append(causal_mask(plane))
     return functools.reduce(operator.add, masks) if masks else None
 
 

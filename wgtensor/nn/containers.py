@@ -4,24 +4,41 @@ from __future__ import annotations
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
+from wgtensor._tensor import Tensor
 from wgtensor.nn.module import Module
 from wgtensor.nn.parameter import Parameter
 
 
-class _Numbered(Module):
-    """Members that are reached by position."""
+class _Container(Module):
+    @property
+    def _table(self) -> dict[str, Any]:
+        return self._modules
 
-    _kind: ClassVar[type] = Module
+    def _add(self, name: str, member: Any) -> None:
+        self.add_module(name, member)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+
+class _OfParameters(_Container):
+    @property
+    def _table(self) -> dict[str, Any]:
+        return self._parameters
+
+    def _add(self, name: str, member: Any) -> None:
+        is_plain = isinstance(member, Tensor) and not isinstance(member, Parameter)
+        self.register_parameter(name, Parameter(member) if is_plain else member)
+
+
+class _Numbered(_Container):
+    """Members that are reached by position."""
 
     def __init__(self, members: Iterable[Any] | None = None) -> None:
         super().__init__()
         self.extend(() if members is None else members)
-
-    @property
-    def _table(self) -> dict[str, Any]:
-        return self._modules
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
@@ -37,9 +54,6 @@ class _Numbered(Module):
     def _part(self, named: list[tuple[str, Any]]) -> Any:
         return type(self)([member for _, member in named])
 
-    def __len__(self) -> int:
-        return len(self._table)
-
     def __iter__(self) -> Iterator[Any]:
         return iter(self._table.values())
 
@@ -49,7 +63,7 @@ class _Numbered(Module):
         return self._table[self._name_at(index)]
 
     def __setitem__(self, index: int, member: Any) -> None:
-        self._register(self._table, self._name_at(index), member, self._kind)
+        self._add(self._name_at(index), member)
 
     def __delitem__(self, index: int | slice) -> None:
         for name in list(self._table)[index] if isinstance(index, slice) else [self._name_at(index)]:
@@ -64,7 +78,7 @@ class _Numbered(Module):
         number = len(self)
         while str(number) in self._table:
             number += 1
-        self._register(self._table, str(number), member, self._kind)
+        self._add(str(number), member)
         return self
 
     def extend(self, members: Iterable[Any]) -> Self:
@@ -95,16 +109,10 @@ class ModuleList(_Numbered):
         super().__init__(modules)
 
 
-class ParameterList(_Numbered):
-    """A list of `Parameter`s that count as the module's own."""
+class ParameterList(_OfParameters, _Numbered):
+    """A list of `Parameter`s that count as the module's own. Any other tensor becomes one."""
 
-    _kind = Parameter
-
-    @property
-    def _table(self) -> dict[str, Any]:
-        return self._parameters
-
-    def __init__(self, values: Iterable[Parameter] | None = None) -> None:
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__(values)
 
 
@@ -133,50 +141,84 @@ class Sequential(_Numbered):
         return x
 
 
-class ModuleDict(Module):
-    """A dict whose modules count as children."""
-
-    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
-        super().__init__()
-        self.update(() if modules is None else modules)
-
-    def __len__(self) -> int:
-        return len(self._modules)
+class _Named(_Container):
+    """Members that are reached by name."""
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._table)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._modules
+        return key in self._table
 
     def __getitem__(self, key: str) -> Any:
-        return self._modules[key]
-
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+        return self._table[key]
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
 
     def keys(self) -> KeysView[str]:
         """The names."""
-        return self._modules.keys()
+        return self._table.keys()
 
     def values(self) -> ValuesView[Any]:
-        """The modules."""
-        return self._modules.values()
+        """The members."""
+        return self._table.values()
 
     def items(self) -> ItemsView[str, Any]:
-        """The (name, module) pairs."""
-        return self._modules.items()
+        """The (name, member) pairs."""
+        return self._table.items()
 
     def pop(self, key: str) -> Any:
-        """Removes a module, and returns it."""
-        module = self[key]
+        """Removes a member, and returns it."""
+        member = self[key]
         delattr(self, key)
-        return module
+        return member
+
+    def clear(self) -> None:
+        """Removes every member."""
+        for key in list(self):
+            del self[key]
+
+    def _update(self, members: Any) -> None:
+        for name, member in dict(() if members is None else members).items():
+            self._add(name, member)
+
+
+class ModuleDict(_Named):
+    """A dict whose modules count as children."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        super().__init__()
+        self._update(modules)
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self._add(key, module)
 
     def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
         """Adds or replaces modules."""
-        for name, module in dict(modules).items():
-            self[name] = module
+        self._update(modules)
+
+
+class ParameterDict(_OfParameters, _Named):
+    """A dict of `Parameter`s that count as the module's own. Any other tensor becomes one."""
+
+    def __init__(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)
+
+    def __setitem__(self, key: str, parameter: Tensor) -> None:
+        self._add(key, parameter)
+
+    def update(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]) -> None:
+        """Adds or replaces parameters. As in PyTorch, those of a plain dict come in the order of their names."""
+        self._update(sorted(parameters.items(), key=lambda pair: pair[0]) if type(parameters) is dict else parameters)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The parameter of that name, or `default`."""
+        return self._table.get(key, default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """The parameter of that name, which is first set to `default` if there is none."""
+        if key not in self:
+            self[key] = default
+        return self[key]

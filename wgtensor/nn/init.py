@@ -7,21 +7,29 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from statistics import NormalDist
+from typing import Any
+
+import numpy as np
 
 from wgtensor import dtypes, layout, random
 from wgtensor._tensor import Tensor
 from wgtensor.graph.modes import no_grad, switched
-from wgtensor.kernels.core import ArrayLike, compute, filled
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute, filled
+from wgtensor.ops.linalg.factoring import qr
+from wgtensor.ops.math.logic import where
 from wgtensor.ops.writes import assign, warn_if_not_a_view
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -31,6 +39,7 @@ __all__ = [
 
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= dict.fromkeys(["linear", "conv1d", "conv2d", "conv3d", "sigmoid"], 1.0)
+_GAINS |= dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], 1.0)
 
 _is_skipped: ContextVar[bool] = ContextVar("init_skipped", default=False)
 
@@ -100,6 +109,50 @@ def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float 
         return compute("trunc_normal", code, dtypes.float32, u=random.uniform(low, high, tensor.shape), **operands)
 
     return _fill(tensor, values, "trunc_normal_")
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+    """Draws a matrix whose rows, or columns if those are fewer, are orthogonal and of length `gain`.
+
+    Axes after the first count as one.
+
+    >>> weight = nn.init.orthogonal_(wg.zeros((2, 5)))
+    >>> bool(abs(weight @ weight.T - wg.eye(2)).max() < 1e-5)
+    True
+    """
+    _fans(tensor, "orthogonal_")
+    rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
+
+    def values() -> Tensor:
+        q, r = qr(random.normal(size=(max(rows, columns), min(rows, columns))))
+        # The factorisation's own choice of signs would favour some matrices.
+        q = q * where(r.diagonal() < 0, -float(gain), float(gain))
+        return (q.T if rows < columns else q).reshape(tensor.shape)
+
+    return _fill(tensor, values, "orthogonal_") if tensor.size else tensor
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+    """Draws a matrix from a normal distribution, and zeroes the fraction `sparsity` of each column, rounded up."""
+    if tensor.ndim != 2 or not 0 <= sparsity <= 1:
+        raise ValueError(f"sparse_: needs a matrix and a sparsity from 0 to 1, not shape {tensor.shape} and {sparsity}")
+
+    def values() -> Tensor:
+        is_zero = random.uniform(size=tensor.shape).argsort(0) < math.ceil(sparsity * len(tensor))
+        return where(is_zero, 0.0, random.normal(0.0, std, tensor.shape))
+
+    return _fill(tensor, values, "sparse_")
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Makes a convolution's weight pass on its input's channels, as many of them as each group has room for."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ValueError(f"dirac_: needs 3 to 5 axes, the first a multiple of groups={groups}, not {tensor.shape}")
+    pattern = np.zeros(tensor.shape, np.float32)
+    if pattern.size:
+        centres: Any = (..., *(size // 2 for size in tensor.shape[2:]))
+        pattern[centres] = np.tile(np.eye(len(tensor) // groups, tensor.shape[1]), (groups, 1))
+    return _fill(tensor, lambda: as_tensor(pattern, "dirac_"), "dirac_")
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from wgtensor import layout
 from wgtensor._tensor import Tensor
-from wgtensor.kernels.core import ArrayLike, as_tensor
+from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.nn import functional as F
 from wgtensor.nn import init
 from wgtensor.nn.module import Module
@@ -64,16 +64,51 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         """Draws the weight and bias uniformly from ±1/√in_features."""
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0.0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        _draw_by_fan_in(self, self.in_features)
 
     def forward(self, x: ArrayLike) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+
+class Bilinear(Module):
+    """For each output, `input1 @ weight[output] @ input2 + bias[output]`."""
+
+    bias: Parameter | None
+
+    def __init__(self, in1_features: int, in2_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        shape = layout.as_shape((out_features, in1_features, in2_features), "Bilinear")
+        self.out_features, self.in1_features, self.in2_features = shape
+        self.weight = Parameter(zeros(shape))
+        self.register_parameter("bias", Parameter(zeros(out_features)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and bias uniformly from ±1/√in1_features."""
+        _draw_by_fan_in(self, self.in1_features)
+
+    def forward(self, input1: ArrayLike, input2: ArrayLike) -> Tensor:
+        a, b = as_tensor(input1, "Bilinear"), as_tensor(input2, "Bilinear")
+        outputs, first, second = self.weight.shape
+        if a.shape[-1:] != (first,) or b.shape != (*a.shape[:-1], second):
+            raise ValueError(f"Bilinear: needs shapes (..., {first}) and (..., {second}), not {a.shape} and {b.shape}")
+        halfway = F.linear(b, self.weight.reshape(outputs * first, second)).reshape(*a.shape[:-1], outputs, first)
+        out = (halfway @ a[..., None])[..., 0]
+        return out if self.bias is None else (out + self.bias).astype(out.dtype, copy=False)
+
+    def extra_repr(self) -> str:
+        sizes = f"in1_features={self.in1_features}, in2_features={self.in2_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}"
+
+
+def _draw_by_fan_in(layer: Linear | Bilinear, fan_in: int) -> None:
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
+    init.uniform_(layer.weight, -bound, bound)
+    if layer.bias is not None:
+        init.uniform_(layer.bias, -bound, bound)
 
 
 class Embedding(Module):
@@ -91,6 +126,17 @@ class Embedding(Module):
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.weight = Parameter(zeros(shape))
         self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(cls, embeddings: ArrayLike, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        """A layer whose weight is the given matrix, which is trained only without `freeze`."""
+        weight = Parameter(as_float(embeddings, "Embedding.from_pretrained"), requires_grad=not freeze)
+        if weight.ndim != 2:
+            raise ValueError(f"Embedding.from_pretrained: needs a matrix, not shape {weight.shape}")
+        with init.skipped():
+            layer = cls(weight.shape[0], weight.shape[1], padding_idx)
+        layer.weight = weight
+        return layer
 
     def reset_parameters(self) -> None:
         """Draws the weight from the standard normal distribution."""

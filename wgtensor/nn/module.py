@@ -9,13 +9,16 @@ from typing import Any, NamedTuple, Self, TypeVar
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
 from wgtensor._tensor.gradients import clear_gradients
-from wgtensor.kernels.core import ArrayLike, as_tensor, converted, overwrite
-from wgtensor.nn.parameter import Parameter
+from wgtensor.kernels.core import ArrayLike, as_tensor, converted, filled, overwrite
+from wgtensor.nn.hooks import Hookable, call_with_hooks
+from wgtensor.nn.parameter import Buffer, Parameter, change_type
 from wgtensor.stream.settings import Settings, as_settings
 
 T = TypeVar("T")
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+#: Methods whose names released models may have given to members. A member then hides the method.
+_SHARED_NAMES = frozenset({"bfloat16", "clear", "cpu", "float", "half", "to"})
 
 
 class IncompatibleKeys(NamedTuple):
@@ -25,7 +28,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(Hookable):
     """The base of every layer and model. Assign parameters and modules as attributes, and define `forward`.
 
     >>> class Scale(nn.Module):
@@ -57,6 +60,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._module_hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -71,6 +76,8 @@ class Module:
             self._register(self._parameters, name, value, Parameter)
         elif isinstance(value, Module) or name in own.get("_modules", ()):
             self._register(self._modules, name, value, Module)
+        elif isinstance(value, Buffer) and value is not own.get(name):
+            self.register_buffer(name, value, value.persistent)
         elif name in own.get("_buffers", ()):
             self._register(self._buffers, name, value, Tensor)
         else:
@@ -87,7 +94,7 @@ class Module:
         owner = type(self).__name__
         if not isinstance(name, str):
             raise TypeError(f"{owner}: a member's name must be a string, not {type(name).__name__}")
-        if not name or "." in name or name in _TABLES or hasattr(type(self), name):
+        if not name or "." in name or name in _TABLES or (hasattr(type(self), name) and name not in _SHARED_NAMES):
             raise KeyError(f"{owner}: {name!r} cannot name a member: it is empty, has a dot, or is taken")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{owner}.{name}: needs a {kind.__name__} or None, not {type(value).__name__}")
@@ -107,6 +114,8 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds a child, as assigning one does."""
         self._register(self._modules, name, module, Module)
+
+    register_module = add_module
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, each once, with their names."""
@@ -178,6 +187,21 @@ class Module:
         if (parameter := self.get_submodule(path)._parameters.get(name)) is None:
             raise AttributeError(f"get_parameter: {type(self).__name__} has no parameter {target!r}")
         return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with a dotted name."""
+        path, _, name = target.rpartition(".")
+        if (buffer := self.get_submodule(path)._buffers.get(name)) is None:
+            raise AttributeError(f"get_buffer: {type(self).__name__} has no buffer {target!r}")
+        return buffer
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts `module` at a dotted name. With `strict`, it must replace a module that is there."""
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            self.get_submodule(target)
+        parent.add_module(name, module)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on every module, children first."""
@@ -262,6 +286,48 @@ class Module:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops every parameter's gradient, or fills it with zeros."""
         clear_gradients(self.parameters(), set_to_none)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Takes the arguments of `Tensor.to`. A float type converts the float parameters and buffers, in place.
+
+        Parameters stay the same objects, and their gradients follow. Quantised weights stay as they are.
+        """
+        # No conversion gives these two the same type unless it names one.
+        first, second = (filled((0,), 0, each).to(*args, **kwargs).dtype for each in (dtypes.float32, dtypes.float16))
+        return self._with_float_type(first) if first is second else self
+
+    def _with_float_type(self, dtype: dtypes.DType) -> Self:
+        if not dtypes.is_float(dtype):
+            raise TypeError(f"{type(self).__name__}.to: needs float32, float16 or bfloat16, not {dtype}")
+
+        def differs(x: Tensor) -> bool:
+            return dtypes.is_float(x.dtype) and x.dtype is not dtype and not x._storage.is_packed
+
+        for parameter in filter(differs, self.parameters()):
+            change_type(parameter, dtype)
+        # A buffer may be the caller's own tensor, so it is replaced.
+        copies = {id(each): (each, converted(each, dtype)) for each in filter(differs, self.buffers())}
+        for module in self.modules():
+            for name, buffer in list(module._buffers.items()):
+                if id(buffer) in copies:
+                    setattr(module, name, copies[id(buffer)][1])
+        return self
+
+    def float(self) -> Self:
+        """`to(float32)`."""
+        return self._with_float_type(dtypes.float32)
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self._with_float_type(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
+        return self._with_float_type(dtypes.bfloat16)
+
+    def cpu(self) -> Self:
+        """This module. Its tensors stay on the one device, from which `numpy()` reads them."""
+        return self
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""

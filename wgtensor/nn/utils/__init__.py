@@ -1,4 +1,4 @@
-"""Measuring and clipping gradients on the device, with no readback."""
+"""Measuring and clipping gradients with no readback, and parameters as one vector."""
 
 from __future__ import annotations
 
@@ -9,13 +9,23 @@ from collections.abc import Callable, Iterable
 
 from wgtensor import dtypes
 from wgtensor._tensor import Tensor
-from wgtensor.kernels.core import compute, filled
+from wgtensor.kernels.core import ArrayLike, as_tensor, compute, filled
 from wgtensor.kernels.tensor_lists import any_not_finite, euclidean_norm, rescale
+from wgtensor.nn.utils import rnn
+from wgtensor.ops.arrays.manipulation import concat
 from wgtensor.ops.batching import levels_of
 from wgtensor.ops.raw import evaluate
 from wgtensor.ops.writes import assign
 
-__all__ = ["all_finite", "clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
+__all__ = [
+    "all_finite",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "get_total_norm",
+    "parameters_to_vector",
+    "rnn",
+    "vector_to_parameters",
+]
 
 
 def _float_tensors(tensors: Tensor | Iterable[Tensor], op: str) -> list[Tensor]:
@@ -105,3 +115,20 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     for gradient in _gradients(parameters, "clip_grad_value_"):
         clipped = compute("clip", "float_min(float_max(g, -limit), limit)", gradient.dtype, g=gradient, limit=limit)
         assign(gradient.detach(), clipped, "clip_grad_value_")
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """The elements of all the tensors, end to end. Gradients flow back to them."""
+    return concat(_float_tensors(parameters, "parameters_to_vector"), None)
+
+
+def vector_to_parameters(vec: ArrayLike, parameters: Iterable[Tensor]) -> None:
+    """Copies the parts of a vector from `parameters_to_vector` into the tensors, outside the graph."""
+    op = "vector_to_parameters"
+    source, targets = as_tensor(vec, op).detach(), _float_tensors(parameters, op)
+    if source.shape != (total := sum(each.size for each in targets),):
+        raise ValueError(f"{op}: the parameters have {total} elements, but the vector has shape {source.shape}")
+    start = 0
+    for each in targets:
+        assign(each.detach(), source[start : start + each.size].reshape(each.shape), op)
+        start += each.size

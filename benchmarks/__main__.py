@@ -31,6 +31,7 @@ FLOAT32_SECTIONS = {
     "generation": "models",
     "llama": "models",
     "resnet": "models",
+    "lstm": "recurrent",
 }
 FLOAT16_SECTIONS = {
     "gpt2_lengths": "gpt2",

@@ -1,7 +1,7 @@
 """A recurrent network whose Python control flow depends on its data, so each step has another graph.
 
 It reads a sequence of digits up to a stop symbol and names the first one. Before it answers it ponders:
-it runs its cell again until it is sure, or has run out of patience.
+it runs a second cell until it is sure, or has run out of patience.
 
     python examples/recurrent.py
 """
@@ -25,26 +25,17 @@ class Recaller(nn.Module):
     def __init__(self, width=32):
         super().__init__()
         self.embedding = nn.Embedding(DIGITS + 1, width)
-        self.gate = nn.Linear(2 * width, width)
-        self.candidate = nn.Linear(2 * width, width)
+        self.reader = nn.GRU(width, width, batch_first=True)
+        self.thinker = nn.GRUCell(width, width)
         self.head = nn.Linear(width, DIGITS)
-
-    def cell(self, symbols, state):
-        both = wg.concat([self.embedding(symbols), state], axis=1)
-        return state + F.sigmoid(self.gate(both)) * (wg.tanh(self.candidate(both)) - state)
 
     def forward(self, sequences):
         """The logits for each sequence's first digit, and how many extra turns they took."""
-        state = wg.zeros((len(sequences), self.head.in_features))
-        for symbols in sequences.T:
-            is_running = symbols != STOP
-            if not is_running.any():
-                break
-            state = wg.where(is_running[:, None], self.cell(symbols, state), state)
+        _, (state,) = self.reader(self.embedding(sequences), lengths=(sequences != STOP).sum(axis=1))
 
         turns = 0
         while turns < PATIENCE and wg.softmax(self.head(state)).max(axis=1).mean() < SURE:
-            state = self.cell(wg.full(len(sequences), STOP), state)
+            state = self.thinker(self.embedding(wg.full(len(sequences), STOP)), state)
             turns += 1
         return self.head(state), turns
 

@@ -12,7 +12,7 @@ from wgtensor._tensor import Tensor
 from wgtensor._tensor.interop import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from wgtensor._version import __version__
 from wgtensor.checking import first_use as _first_use
-from wgtensor.dtypes import bfloat16, complex64, float16, float32, float64, int32, int64, uint32
+from wgtensor.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
 from wgtensor.dtypes import float32 as float
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
@@ -72,6 +72,7 @@ __all__ = [
     "bool",
     "capture",
     "complex64",
+    "complex128",
     "enable_grad",
     "float",
     "float16",

@@ -20,10 +20,11 @@ float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 complex64: DType = np.dtype("complex64")
-#: No tensor has these types. Asking for one gives the 32-bit type, so that code written for NumPy runs.
+#: No tensor has these types. Asking for one gives the narrower type, so that code written for NumPy runs.
 #: They equal NumPy's, but are objects of their own: see `named`.
 int64: DType = np.dtype("int64", copy=True)
 float64: DType = np.dtype("float64", copy=True)
+complex128: DType = np.dtype("complex128", copy=True)
 #: Quantised weights. Only storages have these types: their tensors read as float32, and cannot be written.
 packed_int8: DType = np.dtype([("int8", "u1")])
 nf4: DType = np.dtype([("nf4", "u1")])
@@ -155,7 +156,8 @@ def canonical(dtype: Any, op: str = "dtype") -> DType:
 def named(dtype: Any, op: str) -> DType:
     """The type that a question about `dtype` means: NumPy's own, but for our wide names and Python's number types."""
     standing_in = canonical(dtype, op)
-    return standing_in if any(dtype is each for each in (int64, float64, int, float, complex)) else np.dtype(dtype)
+    is_ours = any(dtype is each for each in (int64, float64, complex128, int, float, complex))
+    return standing_in if is_ours else np.dtype(dtype)
 
 
 def is_narrowed_integer(dtype: Any) -> bool:

@@ -202,7 +202,7 @@ def signature_faults(name, standard, ours):
 
 def test_the_whole_standard_is_there():
     strict = pytest.importorskip("array_api_strict")
-    unsupported = {"int8", "int16", "uint8", "uint16", "uint64", "complex128"}
+    unsupported = {"int8", "int16", "uint8", "uint16", "uint64"}
     names = (
         {name for name in strict.__all__ if "strict" not in name.lower()} - unsupported - {"Device", "fft", "linalg"}
     )

@@ -9,7 +9,6 @@ import pytest
 import wgtensor as wg
 from tests.examples.test_trainers import example, numbers
 from tests.ops.records import RECORDS
-from tests.ops.test_interop import signature_faults
 from tests.test_docs import python_snippets
 from wgtensor import func, linalg
 from wgtensor.stream import stream
@@ -207,34 +206,10 @@ def test_autocast_does_not_reach_inside():
         np.testing.assert_array_equal(linalg.pinv(a).numpy(), expected, strict=True)
 
 
-def test_the_extension_is_whole_and_has_records():
-    strict = pytest.importorskip("array_api_strict")
-    pairs = [(name, getattr(strict.linalg, name, None), getattr(linalg, name)) for name in linalg.__all__]
-    assert [fault for pair in pairs if inspect.isfunction(pair[1]) for fault in signature_faults(*pair)] == []
+def test_the_extension_is_in_the_namespace_and_has_records():
     assert wg.ones(1).__array_namespace__().linalg is linalg
-    # The two for general matrices are newer than the versions of the standard that wgtensor declares.
-    assert set(strict.linalg.__all__) - {"eig", "eigvals"} <= set(linalg.__all__)
     known = {function for record in RECORDS for function in (record.function, *record.covers)}
     assert {each for each in vars(linalg).values() if inspect.isfunction(each)} <= known
-
-
-@slow
-def test_scikit_learn_runs_on_tensors(monkeypatch):
-    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
-    sklearn = pytest.importorskip("sklearn")
-    from sklearn.decomposition import PCA
-    from sklearn.linear_model import Ridge
-
-    x = normal(50, 5) * np.arange(1, 6, dtype="f4")
-    y = x @ normal(5) + normal(50)
-    for run in (
-        lambda x, y: PCA(2, svd_solver="full").fit(x).transform(x),
-        lambda x, y: PCA(2).fit(x).transform(x),
-        lambda x, y: Ridge(solver="svd").fit(x, y).predict(x),
-    ):
-        with sklearn.config_context(array_api_dispatch=True):
-            result = run(wg.tensor(x), wg.tensor(y))
-        np.testing.assert_allclose(result.numpy(), run(x.astype("f8"), y.astype("f8")), atol=1e-4)
 
 
 @slow

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wgtensor.dtypes import float32
+from wgtensor.dtypes import complex64, float32
 from wgtensor.kernels import elimination
 from wgtensor.kernels.core import ArrayLike, filled
 from wgtensor.kernels.householder import Reflections
 from wgtensor.kernels.matrices import stacked
 from wgtensor.ops.arrays.creation import tril, triu, zeros
 from wgtensor.ops.arrays.manipulation import concat
-from wgtensor.ops.linalg.base import MatrixOp, as_matrices, linalg_op
+from wgtensor.ops.linalg.base import MatrixOp, as_any_matrices, as_matrices, linalg_op
+from wgtensor.ops.linalg.embedding import through_embedding
 from wgtensor.ops.linalg.solving import solved
 
 if TYPE_CHECKING:
@@ -50,8 +51,10 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
     >>> wg.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
     """
-    x = as_matrices(x, "cholesky", square=True)
-    return _Cholesky("cholesky")(x.mT).mT if upper else _Cholesky("cholesky")(x)
+    x = as_any_matrices(x, "cholesky", square=True)
+    x, factor = x.mT if upper else x, _Cholesky("cholesky")
+    lower = through_embedding(factor, x, is_hermitian=True) if x.dtype is complex64 else factor(x)
+    return lower.mT if upper else lower
 
 
 class _QR(MatrixOp):

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wgtensor.dtypes import float32
+from wgtensor.dtypes import complex64, float32
 from wgtensor.graph.nodes import needs_grad
-from wgtensor.kernels.core import ArrayLike, as_float
+from wgtensor.kernels.core import ArrayLike, as_float, as_inexact
 from wgtensor.ops.arrays.creation import zeros
 from wgtensor.ops.batching import all_examples
-from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_matrices, linalg_op
+from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_any_matrices, as_matrices, linalg_op
+from wgtensor.ops.linalg.embedding import through_embedding
 from wgtensor.ops.linalg.solving import right_sides
 from wgtensor.ops.linalg.spectra import singular_values, thin_svd
 from wgtensor.ops.op import wide
@@ -72,7 +73,10 @@ def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | N
     """
     if rcond is not None and rtol is not None:
         raise ValueError("pinv: give rtol or rcond, not both")
-    x = as_matrices(x, "pinv")
+    x = as_any_matrices(x, "pinv")
+    if x.dtype is complex64:
+        share = next(each for each in (rtol, rcond, max(x.shape[-2:]) * EPSILON) if each is not None)
+        return through_embedding(lambda twin: pinv(twin, share), x)
     return _pseudoinverse("pinv", x, *_inverse_factors("pinv", x, rcond if rtol is None else rtol)[:2])
 
 
@@ -82,8 +86,8 @@ def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLik
     op = "matrix_rank"
     if tol is not None and rtol is not None:
         raise ValueError(f"{op}: give tol or rtol, not both")
-    x = as_float(x, op).detach()
-    x = as_matrices(x.reshape(1, x.size) if x.ndim < 2 else x, op)
+    x = as_inexact(x, op).detach()
+    x = as_any_matrices(x.reshape(1, x.size) if x.ndim < 2 else x, op)
     values = singular_values(op, x)
     return (_is_kept(op, x, values, rtol) if tol is None else values > as_float(tol, op)[..., None]).sum(-1)
 

@@ -6,13 +6,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wgtensor import layout
-from wgtensor.dtypes import float32
+from wgtensor.dtypes import complex64, float32
 from wgtensor.kernels import elimination
-from wgtensor.kernels.core import ArrayLike, as_float, as_tensor, compute, filled, overwrite
+from wgtensor.kernels.core import ArrayLike, as_inexact, as_tensor, compute, filled, overwrite
 from wgtensor.kernels.matrices import identities, stacked
 from wgtensor.kernels.reducer import reduce
 from wgtensor.ops.arrays.creation import eye, tril, triu
-from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_matrices, binary_scale, check_matrices, linalg_op
+from wgtensor.ops.linalg.base import (
+    EPSILON,
+    MatrixOp,
+    as_any_matrices,
+    as_matrices,
+    binary_scale,
+    check_matrices,
+    linalg_op,
+)
+from wgtensor.ops.linalg.embedding import embedded, joined_rows, split_rows
 from wgtensor.ops.math.logic import where
 from wgtensor.ops.op import wide
 from wgtensor.ops.views import unbroadcast
@@ -72,10 +81,15 @@ def right_sides(op: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def solved(op: str, a: Tensor, b: ArrayLike, upper: bool | None = None) -> Tensor:
-    b = wide(as_float(b, op))
+    b = wide(as_inexact(b, op))
     columns = right_sides(op, a, b)
     rank = max(a.ndim, columns.ndim)
-    x = _Solve(op, upper)(*(each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (a, columns)))
+    if complex64 in (a.dtype, b.dtype):
+        # The embedding of a triangle is not one.
+        whole = a if upper is None else triu(a) if upper else tril(a)
+        x = joined_rows(solved(op, embedded(whole), split_rows(columns)))
+    else:
+        x = _Solve(op, upper)(*(each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (a, columns)))
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -92,7 +106,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     >>> wg.linalg.solve([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0]).tolist()
     [1.0, 2.0]
     """
-    return solved("solve", as_matrices(x1, "solve", square=True), x2)
+    return solved("solve", as_any_matrices(x1, "solve", square=True), x2)
 
 
 @linalg_op
@@ -106,7 +120,7 @@ def solve_triangular(
         unitriangular: Takes the diagonal to be all ones.
     """
     op = "solve_triangular"
-    a, b = as_matrices(a, op, square=True), as_float(b, op)
+    a, b = as_any_matrices(a, op, square=True), as_inexact(b, op)
     if unitriangular:
         a = where(eye(a.shape[-1], dtype=bool), 1.0, a)
     if left:
@@ -117,7 +131,7 @@ def solve_triangular(
 @linalg_op
 def inv(x: ArrayLike, /) -> Tensor:
     """The inverse. A singular matrix raises `LinAlgError` by the next readback."""
-    return _inverse("inv", as_matrices(x, "inv", square=True))
+    return _inverse("inv", as_any_matrices(x, "inv", square=True))
 
 
 @linalg_op
@@ -127,7 +141,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     x, n = check_matrices(as_tensor(x, op), op, square=True), layout.as_integer(n, op, "n")
     if n == 0:
         return eye(x.shape[-1], dtype=x.dtype).expand(x.shape).copy()
-    result = base = x if n > 0 else _inverse(op, as_matrices(x, op))
+    result = base = x if n > 0 else _inverse(op, as_any_matrices(x, op))
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result.copy() if result is x else result

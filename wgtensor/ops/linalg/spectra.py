@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wgtensor.dtypes import float32
+from wgtensor.dtypes import complex64, float32
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels import jacobi
 from wgtensor.kernels.core import ArrayLike, compute, filled
@@ -15,7 +15,8 @@ from wgtensor.ops.arrays.creation import eye
 from wgtensor.ops.arrays.indexing import take_along_axis
 from wgtensor.ops.arrays.sorting import argsort
 from wgtensor.ops.batching import all_examples
-from wgtensor.ops.linalg.base import MatrixOp, as_matrices, binary_scale, linalg_op
+from wgtensor.ops.linalg.base import MatrixOp, as_any_matrices, as_matrices, binary_scale, linalg_op
+from wgtensor.ops.linalg.embedding import embedded, unpaired
 from wgtensor.ops.linalg.factoring import completed, mirrored
 from wgtensor.ops.math.logic import where
 
@@ -109,6 +110,9 @@ def eigvalsh(x: ArrayLike, /, UPLO: str = "L") -> Tensor:
     >>> wg.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]).round(4).tolist()
     [1.0, 3.0]
     """
+    x = as_any_matrices(x, "eigvalsh", square=True)
+    if x.dtype is complex64:
+        return unpaired(eigvalsh(embedded(x, is_hermitian=True), UPLO))
     return _eigh("eigvalsh", x, UPLO).eigenvalues
 
 
@@ -164,6 +168,8 @@ def thin_svd(op: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def singular_values(op: str, x: Tensor) -> Tensor:
+    if x.dtype is complex64:
+        return unpaired(singular_values(op, embedded(x)))
     if needs_grad(all_examples(x)):
         return thin_svd(op, x)[1]
     return _SVD(op, has_vectors=False)(x if x.shape[-2] >= x.shape[-1] else x.mT)
@@ -176,14 +182,13 @@ def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) ->
     With `full_matrices`, further columns of `U` or rows of `Vh` make both square. Turn it off for a tall matrix.
     Without `compute_uv`, it returns `S` alone.
     """
-    x = as_matrices(x, "svd")
     if not compute_uv:
-        return singular_values("svd", x)
-    u, s, v = thin_svd("svd", x)
+        return singular_values("svd", as_any_matrices(x, "svd"))
+    u, s, v = thin_svd("svd", as_matrices(x, "svd"))
     return SVDResult(completed("svd", u), s, completed("svd", v).mT) if full_matrices else SVDResult(u, s, v.mT)
 
 
 @linalg_op
 def svdvals(x: ArrayLike, /) -> Tensor:
     """The singular values, in descending order."""
-    return singular_values("svdvals", as_matrices(x, "svdvals"))
+    return singular_values("svdvals", as_any_matrices(x, "svdvals"))

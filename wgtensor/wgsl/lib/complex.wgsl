@@ -38,9 +38,23 @@ fn complex_abs(z: vec2f) -> f32 {
     return float_hypot(z.x, z.y);
 }
 
+// Whether a part is infinite, or so large that 1 is lost beside the square.
+fn complex_is_huge(z: vec2f) -> bool {
+    return float_less(1e9, float_abs(z.x)) || float_less(1e9, float_abs(z.y));
+}
+
+// log|z| of a huge number, whose magnitude itself might overflow.
+fn log_of_huge(z: vec2f) -> f32 {
+    return opaque(float_log(complex_abs(complex_opaque(0.5 * z)))) + LN_2;
+}
+
 fn complex_sign(z: vec2f) -> vec2f {
-    let size = complex_abs(z);
-    return vec2f(share_of(z.x, size), share_of(z.y, size));
+    let shrunk = select(z, 0.5 * z, complex_is_huge(z));
+    let ends = vec2f(with_sign(f32(is_inf(z.x)), z.x), with_sign(f32(is_inf(z.y)), z.y));
+    let direction = select(ends, shrunk, complex_is_finite(z));
+    let size = complex_abs(direction);
+    let unit = vec2f(share_of(direction.x, size), share_of(direction.y, size));
+    return select(unit, vec2f(quiet_nan()), complex_is_nan(z));
 }
 
 fn complex_multiply(a: vec2f, b: vec2f) -> vec2f {
@@ -60,7 +74,17 @@ fn complex_divide(a: vec2f, b: vec2f) -> vec2f {
 
 // a * b, where a zero `b` stays zero even if `a` has overflowed.
 fn times_or_zero(a: f32, b: f32) -> f32 {
-    return select(a * b, negated_if(b, sign_bit(a)), is_zero(b));
+    return select(a * b, negated_if(b, sign_bit(a) && !is_nan(a)), is_zero(b));
+}
+
+// `size` times a sine or a cosine. A size of zero or infinity outweighs the NaN that an infinite angle gives.
+fn times_wave(size: f32, wave: f32) -> f32 {
+    return select(times_or_zero(size, wave), float_abs(size), is_nan(wave) && (is_zero(size) || is_inf(size)));
+}
+
+// The same for an imaginary part, in which C leaves that NaN beside an infinite size.
+fn times_sine(size: f32, angle: f32) -> f32 {
+    return nan_if(times_wave(size, float_sin(angle)), is_inf(size) && !is_finite(angle));
 }
 
 fn complex_sqrt(z: vec2f) -> vec2f {
@@ -72,12 +96,15 @@ fn complex_sqrt(z: vec2f) -> vec2f {
 
 fn complex_exp(z: vec2f) -> vec2f {
     let size = float_exp(z.x);
-    return vec2f(size * float_cos(z.y), times_or_zero(size, float_sin(z.y)));
+    let value = vec2f(times_wave(size, float_cos(z.y)), times_sine(size, z.y));
+    return select(value, vec2f(quiet_nan()), is_finite(z.x) && !is_finite(z.y));
 }
 
 fn complex_expm1(z: vec2f) -> vec2f {
     let half_sine = float_sin(0.5 * z.y);
-    return vec2f(float_expm1(z.x) * float_cos(z.y) - 2.0 * half_sine * half_sine, complex_exp(z).y);
+    let whole = complex_exp(z);
+    let near = float_expm1(z.x) * float_cos(z.y) - 2.0 * half_sine * half_sine;
+    return vec2f(select(whole.x - 1.0, near, float_less(float_abs(z.x), 1.0) && !complex_is_zero(z)), whole.y);
 }
 
 fn complex_log(z: vec2f) -> vec2f {
@@ -86,7 +113,8 @@ fn complex_log(z: vec2f) -> vec2f {
     let smaller = min(abs(z.x), abs(z.y));
     let near_one = 0.5 * float_log1p(opaque(opaque(larger - 1.0) * (larger + 1.0) + smaller * smaller));
     let is_near_one = is_finite(size) && size > 0.7 && size < 1.4;
-    return vec2f(select(float_log(size), near_one, is_near_one), float_atan2(z.y, z.x));
+    let far = select(float_log(size), log_of_huge(z), complex_is_huge(z));
+    return vec2f(select(far, near_one, is_near_one), float_atan2(z.y, z.x));
 }
 
 fn complex_log1p(z: vec2f) -> vec2f {
@@ -111,17 +139,25 @@ fn complex_pow(base: vec2f, exponent: vec2f) -> vec2f {
 }
 
 fn complex_sinh(z: vec2f) -> vec2f {
-    return vec2f(float_sinh(z.x) * float_cos(z.y), times_or_zero(float_cosh(z.x), float_sin(z.y)));
+    let real = nan_if(times_wave(float_sinh(z.x), float_cos(z.y)), is_normal(z.x) && !is_finite(z.y));
+    return vec2f(real, times_sine(float_cosh(z.x), z.y));
 }
 
 fn complex_cosh(z: vec2f) -> vec2f {
-    return vec2f(float_cosh(z.x) * float_cos(z.y), times_or_zero(float_sinh(z.x), float_sin(z.y)));
+    let real = nan_if(times_wave(float_cosh(z.x), float_cos(z.y)), is_finite(z.x) && !is_finite(z.y));
+    return vec2f(real, times_sine(float_sinh(z.x), z.y));
 }
 
 fn complex_tanh(z: vec2f) -> vec2f {
     let sine = float_sin(z.y);
     let cosine = float_cos(z.y);
-    if !is_nan(z.x) && magnitude_bits(z.x) > magnitude_bits(11.0) {
+    if is_inf(z.x) {
+        return vec2f(with_sign(1.0, z.x), with_sign(0.0, z.y));
+    }
+    if is_nan(z.x) || !is_finite(z.y) {
+        return vec2f(nan_if(z.x, !is_zero(z.x)), nan_if(z.y, !is_zero(z.y)));
+    }
+    if magnitude_bits(z.x) > magnitude_bits(11.0) {
         return vec2f(with_sign(1.0, z.x), 4.0 * sine * cosine * float_exp(-2.0 * abs(z.x)));
     }
     let stretch = float_sinh(z.x);
@@ -132,14 +168,18 @@ fn complex_asin(z: vec2f) -> vec2f {
     let below = complex_sqrt(vec2f(opaque(1.0 - z.x), negated(z.y)));
     let above = complex_sqrt(vec2f(opaque(1.0 + z.x), z.y));
     let height = float_asinh(complex_multiply(complex_conj(below), above).y);
-    return vec2f(float_atan2(z.x, complex_multiply(below, above).x), with_sign(height, z.y));
+    let near = vec2f(float_atan2(z.x, complex_multiply(below, above).x), height);
+    let value = select(near, vec2f(float_atan2(z.x, float_abs(z.y)), log_of_huge(z) + LN_2), complex_is_huge(z));
+    return vec2f(select(value.x, z.x, is_zero(z.x)), with_sign(value.y, z.y));
 }
 
 fn complex_acos(z: vec2f) -> vec2f {
     let below = complex_sqrt(vec2f(opaque(1.0 - z.x), negated(z.y)));
     let above = complex_sqrt(vec2f(opaque(1.0 + z.x), z.y));
     let height = float_asinh(complex_multiply(complex_conj(below), above).y);
-    return vec2f(2.0 * float_atan2(below.x, above.x), with_sign(height, negated(z.y)));
+    let near = vec2f(2.0 * float_atan2(below.x, above.x), height);
+    let value = select(near, vec2f(float_atan2(float_abs(z.y), z.x), log_of_huge(z) + LN_2), complex_is_huge(z));
+    return vec2f(select(value.x, 0.5 * PI, is_zero(z.x)), with_sign(value.y, negated(z.y)));
 }
 
 fn complex_acosh(z: vec2f) -> vec2f {
@@ -150,15 +190,16 @@ fn complex_acosh(z: vec2f) -> vec2f {
 fn complex_atanh(z: vec2f) -> vec2f {
     let x = abs(z.x);
     let size = complex_abs(z);
-    if !is_nan(size) && magnitude_bits(size) > magnitude_bits(1e9) {
-        return vec2f(select(quotient(quotient(z.x, size), size), 0.0, is_inf(size)), with_sign(0.5 * PI, z.y));
+    if complex_is_huge(z) {
+        let real = select(quotient(quotient(z.x, size), size), 0.0, is_inf(size));
+        return vec2f(with_sign(real, z.x), nan_if(with_sign(0.5 * PI, z.y), complex_is_nan(z) && !is_inf(z.y)));
     }
     let rest = opaque(1.0 - x);
     let to_pole = float_hypot(rest, z.y);
     let regular = 0.25 * float_log1p(opaque(4.0 * x / (to_pole * to_pole)));
     let real = select(regular, 0.5 * (LN_2 - float_log(to_pole)), float_less(to_pole, 1e-9));
     let angle = float_atan2(2.0 * z.y, opaque(rest * (1.0 + x) - z.y * z.y));
-    return vec2f(with_sign(real, z.x), with_sign(0.5 * angle, z.y));
+    return vec2f(select(with_sign(real, z.x), z.x, is_zero(z.x)), with_sign(0.5 * angle, z.y));
 }
 
 // exp(-2 pi i k / n) for k up to n, where `step` is pi / (2 n). Whole quarter turns are taken out in integers, whose

@@ -135,7 +135,7 @@ def _weighted(op: str, p: ArrayLike, population: int, shape: Shape, replace: boo
     if weights.shape != (population,):
         raise ValueError(f"{op}: p must have shape {(population,)}, not {weights.shape}")
     given: Any = weights if isinstance(p, Tensor) else np.asarray(p, np.float64)
-    slack = 2.0**-7 if dtypes.is_half(getattr(p, "dtype", None)) else _SLACK
+    slack = 2.0**-7 if getattr(p, "dtype", None) in (dtypes.float16, dtypes.bfloat16) else _SLACK
     require(abs(given.sum() - 1) <= slack, op, "p must sum to 1")
     if not replace:
         require((given > 0).sum() >= math.prod(shape), op, "p has too few entries above 0 to draw without replacement")

@@ -8,6 +8,7 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.graph.nodes import Variable
+from wgtensor.graph.trees import tensors_in
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.layout import Axes
 from wgtensor.ops.arrays.manipulation import concat, moveaxis, ravel
@@ -63,14 +64,14 @@ def interp(
 
 def _steps(coordinates: ArrayLike, axis: int, op: str) -> Any:
     """The differences of coordinates. Those on the host are subtracted there, before they lose digits to float32."""
-    if isinstance(coordinates, Variable):
-        steps = diff(wide(coordinates) if dtypes.has_gradients(coordinates.dtype) else coordinates, axis=axis)
-        if steps.dtype is dtypes.uint32:
-            steps = astype(steps, dtypes.int32)
-        return wide(steps)
+    axis = layout.normalize_axis(axis, np.ndim(coordinates), op)
+    if not isinstance(coordinates, Variable) and not tensors_in(coordinates):
+        return np.diff(np.asarray(coordinates) + np.float64(0), axis=axis)
     given = as_tensor(coordinates, op)
-    layout.normalize_axis(axis, given.ndim, op)
-    return np.diff(np.asarray(coordinates, complex if given.dtype is dtypes.complex64 else float), axis=axis)
+    if dtypes.has_gradients(given.dtype):
+        return diff(wide(given), axis=axis)
+    # A falling step of unsigned integers wraps around to the right signed one.
+    return wide(astype(diff(given, axis=axis), dtypes.int32))
 
 
 def _like(out: Tensor, *given: Any) -> Tensor:

@@ -86,7 +86,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
     values, edges = _Values.of(x, op), _given_edges(bins, op)
     rises, falls = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
     require(rises | falls, op, "bins must rise throughout, or fall throughout")
-    rising = where(rises, edges, edges[::-1]) if isinstance(edges, Variable) else edges[:: 1 if rises else -1]
+    rising = edges[:: 1 if rises else -1] if isinstance(edges, np.ndarray) else where(rises, edges, edges[::-1])
     passed = values.passed(rising, op, not right)
     return where(rises, passed, len(edges) - passed)
 
@@ -222,7 +222,7 @@ def histogramdd(
     `bins` and `range` may have an entry for each coordinate. The counts are floats.
     """
     op = "histogramdd"
-    if isinstance(sample, Variable | np.ndarray) and sample.ndim == 2:
+    if getattr(sample, "ndim", None) == 2:
         sample = list(sample.T)
     elif not len(sample) or not np.ndim(sample[0]):
         sample = [sample]

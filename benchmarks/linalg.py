@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import wgtensor as wg
-from benchmarks.harness import Row, check, is_small, kernel_seconds, peer_seconds, seconds, to_peer, torch
+from benchmarks.harness import Row, check, computed, is_small, kernel_seconds, peer_seconds, seconds, to_peer, torch
 
 # (function, matrices, side, the most that it may take as a multiple of the peer's time)
 _CASES = [
@@ -48,7 +48,7 @@ def rows(name: str, count: int, side: int, at_most: float | None) -> Iterator[Ro
     label, peer = f"{name}, {f'{count:,} of ' * (count > 1)}{side}²", 1e3 * peer_seconds(lambda: peer_function(*peers))
     yield Row(f"{label}, captured", "ms", 1e3 * kernel_seconds(our_work, 1), peer, at_most=at_most)
     if at_most is not None:
-        yield Row(f"{label}, eager", "ms", 1e3 * seconds(our_work), peer, at_most=at_most)
+        yield Row(f"{label}, eager", "ms", 1e3 * seconds(lambda: computed(our_work())), peer, at_most=at_most)
 
 
 def linalg() -> Iterator[Row]:

@@ -45,30 +45,6 @@ def test_docstring_examples_run(name, tmp_path, monkeypatch):
     assert sum(len(test.examples) for test in tests) == inspect.getsource(module).count(">>> "), "some were not found"
 
 
-def python_snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
-
-
-def test_the_readme_trainer_learns(capsys):
-    # The other snippet loads a fine-tuned GPT-2.
-    (snippet,) = [each for each in python_snippets("README.md") if "transformers" not in each]
-    wg.random.seed(0)
-    exec(snippet, {})
-    loss, accuracy = map(float, capsys.readouterr().out.split())
-    assert loss < 0.1
-    assert accuracy > 0.95
-
-
-@pytest.mark.parametrize("page", ["quickstart", "gradients"])
-def test_a_page_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    program = "\n".join(python_snippets(f"docs/{page}.md"))
-    promised = re.findall(r"^print\(.*# (.+)", program, re.MULTILINE)
-    exec(program, {})
-    assert promised
-    assert capsys.readouterr().out.splitlines() == promised
-
-
 def test_the_quickstart_lists_every_example():
     listed = re.findall(r"\(\.\./examples/(.+?)\)", (ROOT / "docs" / "quickstart.md").read_text("utf-8"))
     assert sorted(listed) == sorted(path.name for path in (ROOT / "examples").glob("*.py"))

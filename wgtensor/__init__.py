@@ -14,7 +14,6 @@ from wgtensor._version import __version__
 from wgtensor.checking import first_use as _first_use
 from wgtensor.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int32, int64, uint32
 from wgtensor.dtypes import bool_ as bool
-from wgtensor.dtypes import float32 as float
 from wgtensor.errors import AnomalyError, CaptureError, CompileError, DeviceError
 from wgtensor.graph.modes import enable_grad, is_grad_enabled, no_grad
 from wgtensor.kernels.tuning import *
@@ -74,7 +73,6 @@ __all__ = [
     "complex64",
     "complex128",
     "enable_grad",
-    "float",
     "float16",
     "float32",
     "float64",
@@ -125,6 +123,8 @@ __all__ += ops.signal.convolving.__all__
 __all__ += ops.signal.spectrograms.__all__
 __all__ += ops.signal.windows.__all__
 
+# PyTorch's name stays out of `__all__`, where a star import would hide Python's own.
+float = float32
 __array_api_version__ = _ARRAY_API_VERSIONS[-1]
 
 _stream.first_caps = _first_use.judged

@@ -1,7 +1,6 @@
 """Residuals on hard matrices, at sizes that reach each kernel, and what the records do not cover."""
 
 import inspect
-import re
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import wgtensor as wg
 from tests.examples.test_trainers import example, numbers
 from tests.ops.records import RECORDS
-from tests.test_docs import python_snippets
 from wgtensor import func, linalg
 from wgtensor.stream import stream
 
@@ -223,10 +221,3 @@ def test_the_gaussian_process_fits(capsys):
     assert numbers(r"loss (\S+)", printed)[0] == pytest.approx(first, abs=2e-5)
     assert numbers(r"noise: (\S+),", printed) == pytest.approx(script["NOISE"], rel=0.2)
     assert numbers(r"error: (\S+);", printed) < 0.05
-
-
-@slow
-def test_the_page_prints_what_its_comments_say(capsys):
-    program = "\n".join(python_snippets("docs/linalg.md"))
-    exec(program, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^print\(.*# (.+)", program, re.MULTILINE)

@@ -25,30 +25,34 @@ _TILED_FROM_CHANNEL_PAIRS = 16
 
 
 class Convolution(NamedTuple):
-    """The geometry of a convolution of (images, channels, rows, columns), and the kernels for it."""
+    """The geometry of a convolution of (images, channels, *area), and the kernels for it."""
 
     name: str
     groups: int
-    rows: Window
-    columns: Window
+    #: For each of the two or three axes of the area.
+    windows: tuple[Window, ...]
 
     def width(self, count: int, weight_shape: Shape, dtype: DType) -> int:
         """See `Problem.width`. `count` is the number of images."""
         outputs, inputs = weight_shape[0] // self.groups, weight_shape[1]
-        pixels = count * self.rows.positions * self.columns.positions
+        pixels = count * math.prod([each.positions for each in self.windows])
         if outputs * inputs < _TILED_FROM_CHANNEL_PAIRS or math.prod(weight_shape) * pixels < _TILED_FROM:
             return 1
         return load_width(stream.caps, dtype)
 
     def padded(self, x: Tensor, width: int) -> Tensor:
-        padding = (self.rows.before, self.rows.after, self.columns.before, self.columns.after)
-        return padded_images(x, self.groups, padding, width)
+        return padded_images(x, self.groups, [(each.before, each.after) for each in self.windows], width)
 
     def unpadded(self, images: Tensor, channels: int) -> Tensor:
         """What `padded` was given, which had that many channels in each group."""
-        (height, *_, top, _), (length, *_, left, _) = self.rows, self.columns
-        inside = images[:, :, :channels, top : top + height, left : left + length]
-        return inside.reshape(len(images), self.groups * channels, height, length)
+        return _inside(images, channels, [slice(each.before, each.before + each.length) for each in self.windows])
+
+    def with_margins(self, gradient: Tensor, width: int) -> Tensor:
+        """As `padded`, for a tensor of the result's shape, with the zeros that `input_gradient` reads."""
+        return padded_images(gradient, self.groups, [_margins(each) for each in self.windows], width)
+
+    def without_margins(self, gradient: Tensor, channels: int) -> Tensor:
+        return _inside(gradient, channels, [slice(each.start, each.start + each.positions) for each in self._pixels()])
 
     def filters(self, weight: Tensor) -> Tensor:
         return with_layout(dense(weight), layout.dense((self.groups, len(weight) // self.groups, *weight.shape[1:])))
@@ -57,7 +61,10 @@ class Convolution(NamedTuple):
         return _correlate(self.name, filters, images, self._windows(images), width, dtype)
 
     def _windows(self, images: Tensor) -> Matrices:
-        return _windows(images._layout, _Slide.of(self.rows), _Slide.of(self.columns))
+        return _windows(images._layout, [_Slide.of(each) for each in self.windows])
+
+    def _pixels(self, has_margins: bool = True) -> list[_Slide]:
+        return [_Slide(_margins(each)[0] if has_margins else 0, each.positions) for each in self.windows]
 
     def gradients(
         self,
@@ -69,16 +76,61 @@ class Convolution(NamedTuple):
         types: Sequence[DType],
     ) -> list[Tensor | None]:
         """The input's, if `filters` are given, and that of a weight of `shape`, if `images` are, in those `types`."""
-        name, groups, rows, columns = self
-        margins = (0, 0, 0, 0) if filters is None else (*_margins(rows), *_margins(columns))
-        padded = padded_images(gradient, groups, margins, width)
+        if filters is None:
+            padded = padded_images(gradient, self.groups, [(0, 0)] * len(self.windows), width)
+        else:
+            padded = self.with_margins(gradient, width)
         results: list[Tensor | None] = [None, None]
         if images is not None:
-            pixels = _windows(padded._layout, _Slide(margins[0], rows.positions), _Slide(margins[2], columns.positions))
-            results[1] = _weight_gradient(name, padded, pixels, images, self._windows(images), width, types[1], shape)
+            results[1] = self.weight_gradient(padded, images, width, types[1], shape, filters is not None)
         if filters is not None:
-            results[0] = _input_gradient(name, padded, filters, rows, columns, width, types[0])
+            results[0] = self.input_gradient(f"{self.name}_input_gradient", padded, filters, width, types[0])
         return results
+
+    def weight_gradient(
+        self, gradient: Tensor, images: Tensor, width: int, dtype: DType, shape: Shape, has_margins: bool = True
+    ) -> Tensor:
+        """From the result's gradient, as `with_margins` gives it, and from the `padded` input."""
+        pixels, windows = _windows(gradient._layout, self._pixels(has_margins)), self._windows(images)
+        channels = pixels._replace(side=Walk.straight(shape[0] // self.groups, pixels.k.strides[-1]), k=pixels.side)
+        problem = Problem(f"{self.name}_weight_gradient", channels, windows.transposed(), self.groups, 1, width, "side")
+        sums = window_product(problem, gradient, images, dtype, (shape[0], *windows.k.sizes))
+        channels_first = layout.permute(sums._layout, (0, sums.ndim - 1, *range(1, sums.ndim - 1)))
+        return dense(with_layout(sums, layout.narrow(channels_first, 1, 0, shape[1])))
+
+    def input_gradient(self, label: str, gradient: Tensor, filters: Tensor, width: int, dtype: DType) -> Tensor:
+        """From the result's gradient, as `with_margins` gives it. This is also the transposed convolution."""
+        groups, outputs, channels = filters.shape[:3]
+        group_stride, output_stride, channel_stride, *tap_strides = filters._layout.strides
+        starts = [each.start for each in self._pixels()]
+
+        def part(phases: Sequence[_Phase]) -> Tensor:
+            met = [(phase.taps, stride) for phase, stride in zip(phases, tap_strides, strict=True)]
+            taps = layout.strided(
+                (groups, channels, outputs, *(len(each) for each, _ in met)),
+                (group_stride, channel_stride, output_stride, *(each.step * stride for each, stride in met)),
+                sum(each.start * stride for each, stride in met),
+            )
+            slides = [each.slide._replace(start=each.slide.start + by) for each, by in zip(phases, starts, strict=True)]
+            windows = _windows(gradient._layout, slides)
+            return _correlate(label, with_layout(filters, taps), gradient, windows, width, dtype)
+
+        every_phase = list(itertools.product(*map(_phases, self.windows)))
+        if all(each.stride == 1 for each in self.windows):
+            return part(every_phase[0])
+        out = filled((gradient.shape[0], groups * channels, *(each.length for each in self.windows)), 0, dtype)
+        image_stride, plane_stride, *steps = out._layout.strides
+        strides = [each.stride * step for each, step in zip(self.windows, steps, strict=True)]
+        for phases in every_phase:
+            values, first = part(phases), sum(each.first * step for each, step in zip(phases, steps, strict=True))
+            place = layout.strided(values.shape, (image_stride, plane_stride, *strides), first)
+            overwrite(with_layout(out, place), values)
+        return out
+
+
+def _inside(images: Tensor, channels: int, area: Sequence[slice]) -> Tensor:
+    inside = images[:, :, :channels, *area]
+    return inside.reshape(len(images), images.shape[1] * channels, *inside.shape[3:])
 
 
 class _Slide(NamedTuple):
@@ -95,47 +147,37 @@ class _Slide(NamedTuple):
         return cls(0, window.positions, window.stride, window.taps, window.dilation)
 
 
-def _windows(images: Layout, rows: _Slide, columns: _Slide) -> Matrices:
-    """The side is (image, row, column) of a window, and k is (row, column, channel) within it."""
-    image, group, channel, row, column = images.strides
+def _windows(images: Layout, slides: Sequence[_Slide]) -> Matrices:
+    """The side is (image, *position) of a window, and k is (*tap, channel) within it."""
+    image, group, channel, *steps = images.strides
+    axes = list(zip(slides, steps, strict=True))
     return Matrices(
-        images.offset + rows.start * row + columns.start * column,
+        images.offset + sum([each.start * step for each, step in axes]),
         group,
-        Walk((images.shape[0], rows.positions, columns.positions), (image, rows.stride * row, columns.stride * column)),
-        Walk((rows.taps, columns.taps, images.shape[2]), (rows.dilation * row, columns.dilation * column, channel)),
+        Walk(
+            (images.shape[0], *[each.positions for each in slides]),
+            (image, *[each.stride * step for each, step in axes]),
+        ),
+        Walk(
+            (*[each.taps for each in slides], images.shape[2]),
+            (*[each.dilation * step for each, step in axes], channel),
+        ),
     )
 
 
 def _correlate(label: str, filters: Tensor, images: Tensor, windows: Matrices, width: int, dtype: DType) -> Tensor:
-    """Multiplies each window by `filters`, which are (groups, outputs, channels, rows, columns)."""
+    """Multiplies each window by `filters`, which are (groups, outputs, channels, *taps)."""
     groups, outputs = filters.shape[:2]
-    filters = with_layout(filters, layout.permute(filters._layout, (0, 3, 4, 2, 1)))
-    k = Walk(windows.k.sizes, filters._layout.strides[1:4])
+    filters = with_layout(filters, layout.permute(filters._layout, (0, *range(3, filters.ndim), 2, 1)))
+    k = Walk(windows.k.sizes, filters._layout.strides[1:-1])
     if width > 1:
-        filters = framed(filters, (groups, *k.sizes, round_up(outputs, width)), (0,) * 5)
+        filters = framed(filters, (groups, *k.sizes, round_up(outputs, width)), (0,) * filters.ndim)
         k = Walk.straight(k.size, filters.shape[-1])
     strides = filters._layout.strides
     matrices = Matrices(filters._layout.offset, strides[0], Walk.straight(outputs, strides[-1]), k)
     count, *area = windows.side.sizes
     problem = Problem(label, matrices, windows, groups, count, width, "k")
     return window_product(problem, filters, images, dtype, (count, groups * outputs, *area))
-
-
-def _weight_gradient(
-    name: str,
-    gradient: Tensor,
-    pixels: Matrices,
-    images: Tensor,
-    windows: Matrices,
-    width: int,
-    dtype: DType,
-    shape: Shape,
-) -> Tensor:
-    groups = gradient.shape[1]
-    channels = pixels._replace(side=Walk.straight(shape[0] // groups, pixels.k.strides[-1]), k=pixels.side)
-    problem = Problem(f"{name}_weight_gradient", channels, windows.transposed(), groups, 1, width, "side")
-    sums = window_product(problem, gradient, images, dtype, (shape[0], *windows.k.sizes))
-    return dense(with_layout(sums, layout.narrow(layout.permute(sums._layout, (0, 3, 1, 2)), 1, 0, shape[1])))
 
 
 class _Phase(NamedTuple):
@@ -165,6 +207,7 @@ def _phases(window: Window) -> list[_Phase]:
     return phases
 
 
+@lru_cache(maxsize=1024)
 def _margins(window: Window) -> tuple[int, int]:
     """The zeros that the phases read before and after the output's gradient."""
     slides = [phase.slide for phase in _phases(window)]
@@ -172,34 +215,3 @@ def _margins(window: Window) -> tuple[int, int]:
         max([0, *(-each.start - (each.taps - 1) * each.dilation for each in slides)]),
         max([0, *(each.start + each.positions - window.positions for each in slides)]),
     )
-
-
-def _input_gradient(
-    name: str, gradient: Tensor, filters: Tensor, rows: Window, columns: Window, width: int, dtype: DType
-) -> Tensor:
-    groups, outputs, channels = filters.shape[:3]
-    group_stride, output_stride, channel_stride, row_stride, _ = filters._layout.strides
-    (top, _), (left, _) = _margins(rows), _margins(columns)
-
-    def part(row: _Phase, column: _Phase) -> Tensor:
-        taps = layout.strided(
-            (groups, channels, outputs, len(row.taps), len(column.taps)),
-            (group_stride, channel_stride, output_stride, row.taps.step * row_stride, column.taps.step),
-            row.taps.start * row_stride + column.taps.start,
-        )
-        down, across = (each._replace(start=each.start + by) for each, by in ((row.slide, top), (column.slide, left)))
-        windows = _windows(gradient._layout, down, across)
-        return _correlate(f"{name}_input_gradient", with_layout(filters, taps), gradient, windows, width, dtype)
-
-    phases = list(itertools.product(_phases(rows), _phases(columns)))
-    if rows.stride == columns.stride == 1:
-        return part(*phases[0])
-    shape = (gradient.shape[0], groups * channels, rows.length, columns.length)
-    out = filled(shape, 0, dtype)
-    strides = (*out._layout.strides[:2], rows.stride * columns.length, columns.stride)
-    for row, column in phases:
-        values = part(row, column)
-        overwrite(
-            with_layout(out, layout.strided(values.shape, strides, row.first * columns.length + column.first)), values
-        )
-    return out

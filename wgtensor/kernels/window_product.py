@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,35 +27,36 @@ if TYPE_CHECKING:
 _SHORT_WALK = 1 << 21
 # The longest run of k that a lane of the direct kernel adds up, for accuracy and for Mesa's loop limit.
 _MAX_SERIAL_K = 1024
+# What a walk has covered when its innermost axis wraps, then the next, and so on.
+_PERIODS = ("line", "plane", "volume")
 
 
 class Walk(NamedTuple):
-    """Three nested axes, outermost first, counted through as one."""
+    """Nested axes, outermost first, counted through as one."""
 
     sizes: Shape
     strides: Shape
 
     @classmethod
     def straight(cls, size: int, stride: int) -> Walk:
-        return cls((1, 1, size), (0, 0, stride))
+        return cls((size,), (stride,))
 
     @property
     def size(self) -> int:
         return math.prod(self.sizes)
 
-    def params(self, name: str, width: int, is_vector: bool, is_short: bool) -> dict[str, Param]:
-        """In units of `width` elements. With `is_vector`, those lie along the innermost axis."""
-        _, lines, line = self.sizes
-        plane_stride, line_stride, step = (stride // width for stride in self.strides)
+    def params(self, name: str, width: int, is_vector: bool, is_short: bool, rank: int) -> dict[str, Param]:
+        """For `rank` + 1 axes, in units of `width` elements. With `is_vector`, those lie along the innermost."""
+        sizes = [*reversed(self.sizes), *[1] * rank]
+        strides = [*(stride // width for stride in reversed(self.strides)), *[0] * rank]
         if is_vector:
-            line, step = ceil_div(line, width), 1
-        fields: dict[str, Param] = {
-            "step": step,
-            "line_jump": line_stride - line * step,
-            "plane_jump": plane_stride - lines * line_stride,
-        }
-        for axis, period in (("line", line), ("plane", lines * line)):
-            fields |= {f"per_{axis}": 1 / period} if is_short else {axis: period}
+            sizes[0], strides[0] = ceil_div(sizes[0], width), 1
+        fields: dict[str, Param] = {"step": strides[0]}
+        for axis, period in enumerate(_PERIODS[:rank]):
+            fields[f"{period}_jump"] = strides[axis + 1] - sizes[axis] * strides[axis]
+        for axis, period in enumerate(_PERIODS[:rank]):
+            length = math.prod(sizes[: axis + 1])
+            fields |= {f"per_{period}": 1 / length} if is_short else {period: length}
         return {f"{name}_{field}": value for field, value in fields.items()}
 
 
@@ -69,12 +71,12 @@ class Matrices(NamedTuple):
     def transposed(self) -> Matrices:
         return self._replace(side=self.k, k=self.side)
 
-    def params(self, name: str, width: int, mode: str, is_short: bool) -> dict[str, Param]:
+    def params(self, name: str, width: int, mode: str, is_short: bool, rank: int) -> dict[str, Param]:
         return {
             f"{name}_start": self.start // width,
             f"{name}_group_stride": self.group_stride // width,
-            **self.side.params(f"{name}_side", width, mode == "side", is_short),
-            **self.k.params(f"{name}_k", width, mode == "k", is_short),
+            **self.side.params(f"{name}_side", width, mode == "side", is_short, rank),
+            **self.k.params(f"{name}_k", width, mode == "k", is_short, rank),
         }
 
 
@@ -110,34 +112,37 @@ def framed(x: Tensor, shape: Shape, starts: Shape) -> Tensor:
     return out
 
 
-def padded_images(x: Tensor, groups: int, padding: Shape, width: int) -> Tensor:
-    """(images, channels, rows, columns) as (images, groups, channels, rows, columns), with zeros around.
+def padded_images(x: Tensor, groups: int, padding: Sequence[Shape], width: int) -> Tensor:
+    """(images, channels, *area) as (images, groups, channels, *area), with zeros around.
 
-    `padding` is (top, bottom, left, right). With a `width` above 1 the channels lie innermost in memory,
-    and each group's are padded to a multiple of it.
+    `padding` has a pair for each of the two or three axes of the area. With a `width` above 1 the channels lie
+    innermost in memory, and each group's are padded to a multiple of it.
     """
-    top, bottom, left, right = padding
-    images, channels, rows, columns = x.shape
-    channels, area = channels // groups, (top + rows + bottom, left + columns + right)
+    images, channels, *lengths = x.shape
+    channels, starts = channels // groups, [before for before, _ in padding]
+    area = [length + sum(pair) for length, pair in zip(lengths, padding, strict=True)]
     if width == 1:
-        x = framed(x, (*x.shape[:2], *area), (0, 0, top, left)) if any(padding) else x
+        x = x if area == lengths else framed(x, (*x.shape[:2], *area), (0, 0, *starts))
         image_stride, *strides = x._layout.strides
         shape = (images, groups, channels, *area)
         return with_layout(x, layout.strided(shape, (image_stride, channels * strides[0], *strides), x._layout.offset))
     out = allocate((images, *area, groups, round_up(channels, width)), x.dtype)
     pixels, group_vectors = images * math.prod(area), out.shape[-1] // 4
-    names = ("image_stride", "channel_stride", "row_stride", "column_stride")
+    image_stride, channel_stride, *strides = x._layout.strides
+    params = {"image_stride": image_stride, "channel_stride": channel_stride}
+    params |= {"row_stride": strides[-2], "column_stride": strides[-1], "start": x._layout.offset, "channels": channels}
+    params |= {"height": lengths[-2], "width": lengths[-1], "top": starts[-2], "left": starts[-1]}
+    params |= {"padded_height": area[-2], "padded_width": area[-1], "pixels": pixels}
+    if has_depth := len(area) == 3:
+        params |= {"slice_stride": strides[0], "depth": lengths[0], "front": starts[0], "padded_depth": area[0]}
     stream.launch(
-        kernel("conv/pack.wgsl", "channels_last", vec4=("out",)),
+        kernel("conv/pack.wgsl", "channels_last", vec4=("out",), has_depth=has_depth),
         ceil_div(ceil_div(pixels, 8) * groups * group_vectors, 32),
         reads={"x": x},
         writes={"out": out},
-        params=dict(zip(names, x._layout.strides, strict=True))
-        | {"start": x._layout.offset, "channels": channels, "height": rows, "width": columns, "top": top, "left": left}
-        | {"padded_height": area[0], "padded_width": area[1], "pixels": pixels}
-        | {"vectors": groups * group_vectors, "group_vectors": group_vectors},
+        params=params | {"vectors": groups * group_vectors, "group_vectors": group_vectors},
     )
-    return with_layout(out, layout.permute(out._layout, (0, 3, 4, 1, 2)))
+    return with_layout(out, layout.permute(out._layout, (0, x.ndim - 1, x.ndim, *range(1, x.ndim - 1))))
 
 
 @lru_cache(maxsize=4096)
@@ -146,13 +151,14 @@ def _plan(caps: Capabilities, problem: Problem) -> Plan:
     m, n, k = a.side.size, b.side.size, b.k.size
     is_short, pixels = max(m, n, k) <= _SHORT_WALK, n // images
     modes = ("k_scalars", "k_scalars") if width == 1 else ("side", b_mode)
-    params = a.params("a", width, modes[0], is_short) | b.params("b", width, modes[1], is_short)
+    rank = len(b.k.sizes) - 1
+    params = a.params("a", width, modes[0], is_short, rank) | b.params("b", width, modes[1], is_short, rank)
     params |= {"m": m, "n": n, "k": k, "batch": groups, "images": images, "pixels": pixels}
     if width == 1:
         results, splits = groups * m * n, ceil_div(k, _MAX_SERIAL_K)
         if not caps.is_cpu:
             splits = max(splits, min(2048 * caps.cores // results, k // 32))
-        direct = kernel("conv/direct.wgsl", f"{label}_direct", fuses="out", is_short=is_short)
+        direct = kernel("conv/direct.wgsl", f"{label}_direct", fuses="out", is_short=is_short, periods=_PERIODS[:rank])
         return Plan(direct, ceil_div(results * splits, 64), params | {"splits": splits}, splits)
     on_matrices = width == 8 or takes_fragments(caps, float32, "convolution_fragments")
     tiling, chunk = candidates(caps, on_matrices, Sizes(groups, m, n, k), is_convolution=True)[0]
@@ -165,7 +171,8 @@ def _plan(caps: Capabilities, problem: Problem) -> Plan:
         pixels % 4 == 0,
         width=width,
         is_short=is_short,
-        is_straight=a.k.sizes[:2] == (1, 1),
+        periods=_PERIODS[:rank],
+        is_straight=math.prod(a.k.sizes[:-1]) == 1,
     )
     splits = ceil_div(k, chunk)
     return Plan(implicit, groups * splits * tiling.tiles(m, n), params | {"k_chunk": chunk, "splits": splits}, splits)

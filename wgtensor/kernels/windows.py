@@ -47,7 +47,7 @@ def per_axis(value: PerAxis, rank: int, op: str, name: str, least: int = 1) -> S
 
 def check_rank(shape: Shape, rank: int, op: str) -> None:
     if len(shape) not in (rank + 1, rank + 2) or 0 in shape[-rank:]:
-        axes = "length" if rank == 1 else "height, width"
+        axes = ("length", "height, width", "depth, height, width")[rank - 1]
         raise ValueError(
             f"{op}: the input must be (batch, channels, {axes}) or (channels, {axes}), with no empty spatial axis, "
             f"but has shape {shape}"

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
-from wgtensor.kernels.core import ArrayLike
 from wgtensor.kernels.windows import PerAxis
-from wgtensor.nn.module import Module
+from wgtensor.nn.function_layer import FunctionLayer
 from wgtensor.ops.neural import pooling
 
 
-class _Pool(Module):
-    """Calls its function with settings that it keeps as attributes of the same names."""
-
-    _function: ClassVar[Callable[..., Any]]
-
+class _Pool(FunctionLayer):
     def __init__(self, **settings: Any) -> None:
-        super().__init__()
         if "stride" in settings and settings["stride"] is None:
             settings["stride"] = settings["kernel_size"]
-        self._setting_names = tuple(settings)
-        vars(self).update(settings)
-
-    def forward(self, x: ArrayLike) -> Any:
-        return type(self)._function(x, **{name: getattr(self, name) for name in self._setting_names})
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._setting_names)
+        super().__init__(**settings)
 
 
 class _MaxPool(_Pool):
@@ -66,6 +53,12 @@ class MaxPool2d(_MaxPool):
     _function = pooling.max_pool2d
 
 
+class MaxPool3d(_MaxPool):
+    """`F.max_pool3d` as a layer."""
+
+    _function = pooling.max_pool3d
+
+
 class AvgPool1d(_Pool):
     """`F.avg_pool1d` as a layer."""
 
@@ -83,11 +76,7 @@ class AvgPool1d(_Pool):
         super().__init__(**window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
 
 
-class AvgPool2d(_Pool):
-    """`F.avg_pool2d` as a layer."""
-
-    _function = pooling.avg_pool2d
-
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -101,19 +90,59 @@ class AvgPool2d(_Pool):
         super().__init__(**window, count_include_pad=count_include_pad, divisor_override=divisor_override)
 
 
-class AdaptiveAvgPool1d(_Pool):
+class AvgPool2d(_AvgPool):
+    """`F.avg_pool2d` as a layer."""
+
+    _function = pooling.avg_pool2d
+
+
+class AvgPool3d(_AvgPool):
+    """`F.avg_pool3d` as a layer."""
+
+    _function = pooling.avg_pool3d
+
+
+class _AdaptiveAvgPool(FunctionLayer):
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
+        super().__init__(output_size=output_size)
+
+
+class _AdaptiveMaxPool(FunctionLayer):
+    def __init__(self, output_size: int | Sequence[int | None], return_indices: bool = False) -> None:
+        super().__init__(output_size=output_size, return_indices=return_indices)
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """`F.adaptive_avg_pool1d` as a layer."""
 
     _function = pooling.adaptive_avg_pool1d
 
-    def __init__(self, output_size: PerAxis) -> None:
-        super().__init__(output_size=output_size)
 
-
-class AdaptiveAvgPool2d(_Pool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """`F.adaptive_avg_pool2d` as a layer."""
 
     _function = pooling.adaptive_avg_pool2d
 
-    def __init__(self, output_size: int | Sequence[int | None]) -> None:
-        super().__init__(output_size=output_size)
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """`F.adaptive_avg_pool3d` as a layer."""
+
+    _function = pooling.adaptive_avg_pool3d
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool1d` as a layer."""
+
+    _function = pooling.adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool2d` as a layer."""
+
+    _function = pooling.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool3d` as a layer."""
+
+    _function = pooling.adaptive_max_pool3d

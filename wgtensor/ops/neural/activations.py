@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from wgtensor.kernels.core import ArrayLike
+from wgtensor import layout
+from wgtensor.kernels.core import ArrayLike, as_float
+from wgtensor.ops.arrays.manipulation import narrow
 from wgtensor.ops.formula import Formula, piecewise
 from wgtensor.ops.math.elementwise import IF_ABOVE
 from wgtensor.ops.math.exponentials import SIGMOID_SLOPE, exp, sigmoid, sigmoid_bend
-from wgtensor.ops.op import public_op
+from wgtensor.ops.math.trigonometry import tanh
+from wgtensor.ops.op import public_op, wide
 from wgtensor.ops.writes import applied
 
 if TYPE_CHECKING:
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 # GPT-2's GELU is x * sigmoid(_LINEAR * x + _CUBIC * x³).
 _LINEAR = math.sqrt(8 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _tanh_gelu_bend(g: Any, a: Any) -> Any:
@@ -49,6 +54,21 @@ _SOFTPLUS = Formula(
     "select(float_logaddexp(a * b, 0.0) / b, a, a * b > c)",
     (lambda g, a, b, c: IF_ABOVE(a * b, c, g, g * sigmoid(a * b)), None, None),
 )
+_HARDTANH = Formula(
+    "hardtanh",
+    "float_min(float_max(a, b), c)",
+    (piecewise("select(0.0, g, a > b && a < c)"), None, None),
+    ints="min(max(a, b), c)",
+)
+_HARDSIGMOID = Formula(
+    "hardsigmoid", "float_min(float_relu(a + 3.0), 6.0) / 6.0", (piecewise("select(0.0, g / 6.0, abs(a) < 3.0)"),)
+)
+_PRELU = Formula(
+    "prelu",
+    "select(a * b, a, a > 0.0)",
+    (lambda g, a, b: IF_ABOVE(a, 0.0, g, g * b), lambda g, a: IF_ABOVE(a, 0.0, 0.0, g * a)),
+)
+_LOGSIGMOID = Formula("logsigmoid", "negated(float_logaddexp(negated(a), 0.0))", (lambda g, a: g * sigmoid(-a),))
 
 
 @public_op
@@ -91,3 +111,79 @@ def elu(x: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 def softplus(x: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
     return _SOFTPLUS(x, float(beta), float(threshold))
+
+
+def _in_float32(op: str, function: Callable[[Tensor], Tensor], x: ArrayLike, inplace: bool = False) -> Tensor:
+    """An activation that is made of several ops, with one rounding to a 16-bit type at the end."""
+
+    def rounded_once(given: ArrayLike) -> Tensor:
+        each = as_float(given, op)
+        return function(wide(each)).astype(each.dtype, copy=False)
+
+    return applied(op, rounded_once, x, inplace)
+
+
+@public_op
+def hardtanh(input: ArrayLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Clips to the range from `min_val` to `max_val`, with a gradient of 0 at both ends."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val={min_val} is above max_val={max_val}")
+    return applied("hardtanh", lambda each: _HARDTANH(each, float(min_val), float(max_val)), input, inplace)
+
+
+@public_op
+def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`hardtanh` from 0 to 6."""
+    return applied("relu6", lambda each: _HARDTANH(each, 0, 6), input, inplace)
+
+
+@public_op
+def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return applied("hardsigmoid", _HARDSIGMOID, input, inplace)
+
+
+@public_op
+def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return _in_float32("hardswish", lambda x: x * _HARDSIGMOID(x), input, inplace)
+
+
+@public_op
+def mish(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return _in_float32("mish", lambda x: x * tanh(softplus(x)), input, inplace)
+
+
+@public_op
+def selu(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`elu`, with the alpha and the scale that keep a deep network's activations normalised."""
+    return _in_float32("selu", lambda x: _SELU_SCALE * _ELU(x, _SELU_ALPHA), input, inplace)
+
+
+@public_op
+def logsigmoid(input: ArrayLike) -> Tensor:
+    """`log(sigmoid(x))`, accurate far from 0."""
+    return _LOGSIGMOID(input)
+
+
+@public_op
+def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
+    """`leaky_relu` with learnt slopes: one, or one for each channel of (batch, channels, ...)."""
+    x, weight = as_float(input, "prelu"), as_float(weight, "prelu")
+    channels = x.shape[1] if x.ndim > 1 else 1
+    if weight.ndim > 1 or weight.size not in (1, channels):
+        raise ValueError(f"prelu: an input of shape {x.shape} takes 1 or {channels} slopes, not shape {weight.shape}")
+    slopes = weight.reshape(() if weight.size == 1 else (channels, *[1] * (x.ndim - 2)))
+    return _PRELU(x, slopes).astype(x.dtype, copy=False)
+
+
+@public_op
+def glu(input: ArrayLike, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second half."""
+    x = as_float(input, "glu")
+    axis = layout.normalize_axis(dim, x.ndim, "glu")
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise ValueError(f"glu: axis {dim} of shape {x.shape} cannot be halved")
+    return (narrow(x, axis, 0, half) * sigmoid(wide(narrow(x, axis, half, 2 * half)))).astype(x.dtype, copy=False)

@@ -42,7 +42,9 @@ def batch_norm(
     """
     x = as_float(input, "batch_norm")
     given = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
-    running_mean, running_var, weight, bias = _checked(x, given, training, eps)
+    running_mean, running_var, weight, bias = checked_vectors("batch_norm", x, given, eps, training)
+    if training and math.prod((x.shape[0], *x.shape[2:])) == 1:
+        raise ValueError(f"batch_norm: training needs more than one value per channel, but the input is {x.shape}")
     rate = as_float(momentum, "batch_norm").detach() if isinstance(momentum, Variable) else float(momentum)
     return _BatchNorm(bool(training), rate, float(eps))(x, weight, bias, running_mean, running_var)
 
@@ -133,27 +135,26 @@ class _BatchNorm(Op):
         return level.hide(reshape(out, (images, level.size, channels, *area)), 1)
 
 
-def _checked(x: Tensor, given: dict[str, Any], training: bool, eps: float) -> list[Any]:
+def checked_vectors(op: str, x: Tensor, given: dict[str, Any], eps: float, training: bool = True) -> list[Any]:
+    """The `given` weight, bias and running statistics, each of which is None or has a number for each channel."""
     if x.ndim < 2:
-        raise ValueError(f"batch_norm: the input must be (batch, channels, ...), but has shape {x.shape}")
-    if training and math.prod((x.shape[0], *x.shape[2:])) == 1:
-        raise ValueError(f"batch_norm: training needs more than one value per channel, but the input is {x.shape}")
+        raise ValueError(f"{op}: the input must be (batch, channels, ...), but has shape {x.shape}")
     if not eps >= 0:
-        raise ValueError(f"batch_norm: eps must not be negative, but is {eps}")
-    running = {key: given[key] for key in ("running_mean", "running_var") if given[key] is not None}
+        raise ValueError(f"{op}: eps must not be negative, but is {eps}")
+    running = {key: given[key] for key in ("running_mean", "running_var") if given.get(key) is not None}
     if len(running) == 1 or not (running or training):
-        raise ValueError("batch_norm: give both running_mean and running_var, or in training neither")
+        raise ValueError(f"{op}: give both running_mean and running_var, or in training neither")
     for key, each in running.items():
         if needs_grad(each):
-            raise ValueError(f"batch_norm: {key} gets no gradient, so it must not require one")
+            raise ValueError(f"{op}: {key} gets no gradient, so it must not require one")
         if training:
             if not isinstance(each, Variable) or not is_float(each.dtype):
-                raise TypeError(f"batch_norm: training updates {key} in place, so it must be a float tensor")
-            check_writable(given[key], "batch_norm")
-    tensors = [None if each is None else as_float(each, "batch_norm") for each in given.values()]
+                raise TypeError(f"{op}: training updates {key} in place, so it must be a float tensor")
+            check_writable(given[key], op)
+    tensors = [None if each is None else as_float(each, op) for each in given.values()]
     for key, each in zip(given, tensors, strict=True):
         if each is not None and each.shape != x.shape[1:2]:
-            raise ValueError(f"batch_norm: {key} has shape {each.shape}, but the input has {x.shape[1]} channels")
+            raise ValueError(f"{op}: {key} has shape {each.shape}, but the input has {x.shape[1]} channels")
     return tensors
 
 

@@ -131,13 +131,13 @@ class _Normalize(Op):
 
     def batch(self, level: Level, /, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         if level.holds(weight) or level.holds(bias):
-            return astype(_affine(self.changed(dtype=float32)(x, None, None), weight, bias), self.dtype, copy=False)
+            return astype(affine(self.changed(dtype=float32)(x, None, None), weight, bias), self.dtype, copy=False)
         if not level.size:
             return astype(self.from_reductions(x, weight, bias), self.dtype, copy=False)
         return level.hide(self.changed()(level.show(x), weight, bias))
 
     def from_reductions(self, x: Tensor, weight: Tensor | None, bias: Tensor | None = None) -> Tensor:
-        return _affine(standardized(x, tuple(range(-len(self.shape), 0)), self.eps, self.centred), weight, bias)
+        return affine(standardized(x, tuple(range(-len(self.shape), 0)), self.eps, self.centred), weight, bias)
 
 
 def _column_sums(terms: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -154,6 +154,6 @@ def standardized(x: Tensor, axes: Shape, eps: float, centred: bool = True) -> Te
     return x / ((x * x).mean(axes, keepdims=True) + eps) ** 0.5
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias

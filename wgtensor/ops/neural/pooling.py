@@ -63,6 +63,20 @@ def max_pool2d(
 
 
 @public_op
+def max_pool3d(
+    input: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As `max_pool2d`, for (batch, channels, depth, height, width)."""
+    return _max_pool("max_pool3d", 3, input, (kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+
+@public_op
 def avg_pool1d(
     input: ArrayLike,
     kernel_size: PerAxis,
@@ -94,6 +108,21 @@ def avg_pool2d(
 
 
 @public_op
+def avg_pool3d(
+    input: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """As `avg_pool2d`, for (batch, channels, depth, height, width)."""
+    settings = (kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool("avg_pool3d", 3, input, settings, count_include_pad, divisor_override)
+
+
+@public_op
 def adaptive_avg_pool1d(input: ArrayLike, output_size: PerAxis) -> Tensor:
     """As `adaptive_avg_pool2d`, for (batch, channels, length)."""
     return _adaptive_avg_pool("adaptive_avg_pool1d", 1, input, output_size)
@@ -109,10 +138,34 @@ def adaptive_avg_pool2d(input: ArrayLike, output_size: int | Sequence[int | None
     return _adaptive_avg_pool("adaptive_avg_pool2d", 2, input, output_size)
 
 
+@public_op
+def adaptive_avg_pool3d(input: ArrayLike, output_size: int | Sequence[int | None]) -> Tensor:
+    """As `adaptive_avg_pool2d`, for (batch, channels, depth, height, width)."""
+    return _adaptive_avg_pool("adaptive_avg_pool3d", 3, input, output_size)
+
+
+@public_op
+def adaptive_max_pool1d(input: ArrayLike, output_size: PerAxis, return_indices: bool = False) -> Any:
+    """As `adaptive_max_pool2d`, for (batch, channels, length)."""
+    return _adaptive_max_pool("adaptive_max_pool1d", 1, input, output_size, return_indices)
+
+
+@public_op
+def adaptive_max_pool2d(input: ArrayLike, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
+    """Maxima over the windows of `adaptive_avg_pool2d`. `return_indices` is as in `max_pool2d`."""
+    return _adaptive_max_pool("adaptive_max_pool2d", 2, input, output_size, return_indices)
+
+
+@public_op
+def adaptive_max_pool3d(input: ArrayLike, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
+    """As `adaptive_max_pool2d`, for (batch, channels, depth, height, width)."""
+    return _adaptive_max_pool("adaptive_max_pool3d", 3, input, output_size, return_indices)
+
+
 class _Pass(NamedTuple):
     """The windows along one axis, as `wgsl/pool/windows.wgsl` reads them."""
 
-    kind: Literal["max", "average", "adaptive"]
+    kind: Literal["max", "average", "adaptive", "adaptive_max"]
     length: int
     positions: int
     span: int
@@ -152,13 +205,23 @@ def _passes(name: str, rank: int, shape: Shape, kind: Literal["max", "average"],
 
 def _max_pool(name: str, rank: int, x: ArrayLike, settings: Any, return_indices: bool) -> Any:
     x = as_float(x, name)
-    passes = _passes(name, rank, x.shape, "max", settings)
+    return _maxima(name, x, _passes(name, rank, x.shape, "max", settings), return_indices)
+
+
+def _adaptive_max_pool(name: str, rank: int, x: ArrayLike, sizes: Any, return_indices: bool) -> Any:
+    x = as_float(x, name)
+    passes = [each._replace(kind="adaptive_max") for each in _adaptive_passes(name, rank, x.shape, sizes)]
+    return _maxima(name, x, passes, return_indices)
+
+
+def _maxima(name: str, x: Tensor, passes: list[_Pass], return_indices: bool) -> Any:
     out, indices = _Pool(name, x.ndim - 1, passes[-1], x.dtype, return_indices)(x)
-    if rank == 2:
-        out, rows = _Pool(name, x.ndim - 2, passes[0], x.dtype, return_indices)(out)
+    for axis in range(-2, -len(passes) - 1, -1):
+        out, rows = _Pool(name, x.ndim + axis, passes[axis], x.dtype, return_indices)(out)
         if return_indices:
             # A dilated window may miss the input altogether, and its row then lies past the end.
-            indices = rows * x.shape[-1] + take_along_axis(indices, rows.clip(0, x.shape[-2] - 1), axis=-2)
+            within = take_along_axis(indices, rows.clip(0, x.shape[axis] - 1), axis=axis)
+            indices = rows * math.prod(x.shape[axis + 1 :]) + within
     return (out, indices) if return_indices else out
 
 
@@ -166,20 +229,25 @@ def _avg_pool(name: str, rank: int, x: ArrayLike, settings: Any, counts_padding:
     x = as_float(x, name)
     if divisor is not None and layout.as_integer(divisor, name, "divisor_override") == 0:
         raise ValueError(f"{name}: divisor_override must not be 0")
-    divisors = (0.0,) * rank if divisor is None else (float(divisor), 1.0)
+    divisors = (0.0,) * rank if divisor is None else (float(divisor), *[1.0] * (rank - 1))
     passes = zip(_passes(name, rank, x.shape, "average", settings), divisors, strict=True)
     return _average(name, x, [each._replace(counts_padding=bool(counts_padding), divisor=by) for each, by in passes])
 
 
 def _adaptive_avg_pool(name: str, rank: int, x: ArrayLike, sizes: Any) -> Tensor:
     x = as_float(x, name)
-    check_rank(x.shape, rank, name)
-    lengths = x.shape[-rank:]
+    passes = _adaptive_passes(name, rank, x.shape, sizes)
+    if all(each.positions == 1 for each in passes):
+        return x.mean(tuple(range(-rank, 0)), keepdims=True)
+    return _average(name, x, passes)
+
+
+def _adaptive_passes(name: str, rank: int, shape: Shape, sizes: Any) -> list[_Pass]:
+    check_rank(shape, rank, name)
+    lengths = shape[-rank:]
     if layout.is_sequence(sizes) and len(sizes := tuple(sizes)) == rank:
         sizes = [length if size is None else size for size, length in zip(sizes, lengths, strict=True)]
     sizes = per_axis(sizes, rank, name, "output_size")
-    if max(sizes) == 1:
-        return x.mean(tuple(range(-rank, 0)), keepdims=True)
     passes = []
     for length, size in zip(lengths, sizes, strict=True):
         if math.lcm(length, size) >= 1 << 31:
@@ -187,13 +255,13 @@ def _adaptive_avg_pool(name: str, rank: int, x: ArrayLike, sizes: Any) -> Tensor
         common = math.gcd(length, size)
         span = ceil_div(length, size) + (length % size > 0)
         passes.append(_Pass("adaptive", length, size, span, length // common, size // common))
-    return _average(name, x, passes)
+    return passes
 
 
 def _average(name: str, x: Tensor, passes: list[_Pass]) -> Tensor:
     dtype = x.dtype
-    if len(passes) == 2:
-        x, _ = _Pool(name, x.ndim - 1, passes[1], float32)(x)
+    for axis in range(-1, -len(passes), -1):
+        x, _ = _Pool(name, x.ndim + axis, passes[axis], float32)(x)
     return _Pool(name, x.ndim - len(passes), passes[0], dtype)(x)[0]
 
 
@@ -207,7 +275,7 @@ class _Pool(Op):
         self.name, self.axis, self.windows, self.dtype, self.locates = name, axis, windows, dtype, locates
 
     def forward(self, x: Tensor) -> Result:
-        locates = self.windows.kind == "max" and (self.locates or needs_grad(x))
+        locates = "max" in self.windows.kind and (self.locates or needs_grad(x))
         out, sources = _forward(self.name, x, self.axis, self.windows, self.dtype, locates)
         self._unpool = _Unpool(self.name, self.axis, self.windows, x.dtype)
         return (out, sources), (sources,)
@@ -255,7 +323,7 @@ def _forward(name: str, x: Tensor, axis: int, windows: _Pass, dtype: DType, loca
     parts, sources = _launch("forward", name, {"x": dense(x)}, shape, axis, windows, trips, dtype, locates)
     if trips <= _MAX_RUN:
         return parts, sources
-    if windows.kind != "max":
+    if "max" not in windows.kind:
         return sum_splits(parts, dtype, shape), None
     pieces = parts.shape[0]
     out, best = _forward(name, parts, 0, _Pass("max", pieces, 1, pieces, pieces), dtype, locates)

@@ -1,7 +1,7 @@
 // One lane for each result and split: for small convolutions, and for groups too thin to fill a tile.
 {% import "conv/walks.wgsl" as walks %}
-{{ walks.operand("a", 1, 1, is_short) }}
-{{ walks.operand("b", 1, 1, is_short) }}
+{{ walks.operand("a", 1, 1, is_short, periods) }}
+{{ walks.operand("b", 1, 1, is_short, periods) }}
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {

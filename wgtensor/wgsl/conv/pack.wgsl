@@ -1,6 +1,6 @@
 // Copies (images, channels, height, width) to channels-last, with zeros around each image and after each
 // group's channels. A lane moves four channels. Eight neighbouring lanes take neighbouring pixels, so that
-// reads and writes both come in runs.
+// reads and writes both come in runs. With `has_depth`, each image is a stack of slices.
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
     let run = group_index(id) * 32u + lane / 8u;
@@ -14,9 +14,17 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let row = line % params.padded_height - params.top;
     let column = pixel % params.padded_width - params.left;
     var value = vec4f();
-    if row < params.height && column < params.width {
+{% if has_depth %}
+    let plane = line / params.padded_height;
+    let slice = plane % params.padded_depth - params.front;
+{% endif %}
+    if row < params.height && column < params.width{{ " && slice < params.depth" if has_depth }} {
         let first = vector % params.group_vectors * 4u;
+{% if has_depth %}
+        let place = params.start + plane / params.padded_depth * params.image_stride + slice * params.slice_stride
+{% else %}
         let place = params.start + line / params.padded_height * params.image_stride
+{% endif %}
             + (vector / params.group_vectors * params.channels + first) * params.channel_stride
             + row * params.row_stride + column * params.column_stride;
 {% for part in "xyzw" %}

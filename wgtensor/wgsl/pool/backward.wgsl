@@ -14,7 +14,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     var total = 0.0;
     for (var position = first; position < min(over.y, first + params.run); position++) {
         let j = origin + position * params.inner;
-{% if kind == "max" %}
+{% if "max" in kind %}
         if sources_get(j) == i32(place.along) {
             total += g_get(j);
         }

@@ -11,7 +11,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let window = window_at(place.along);
     let origin = place.outer * params.length * params.inner + place.inner;
     let end = min(window.taps, place.first_trip + params.run);
-{% if kind == "max" %}
+{% if "max" in kind %}
     var best = bitcast<u32>(minus_infinity());
     var source = window.first;
     for (var tap = place.first_trip; tap < end; tap++) {

@@ -8,7 +8,7 @@ struct Window {
 }
 
 fn window_at(position: u32) -> Window {
-{% if kind == "adaptive" %}
+{% if "adaptive" in kind %}
     let first = position * params.stride / params.parts;
     let taps = ((position + 1u) * params.stride + params.parts - 1u) / params.parts - first;
     return Window(first, taps, f32(taps));
@@ -29,7 +29,7 @@ fn window_at(position: u32) -> Window {
 
 // The first position whose window may hold an element, and the one after the last.
 fn positions_over(element: u32) -> vec2u {
-{% if kind == "adaptive" %}
+{% if "adaptive" in kind %}
     return vec2u(element * params.parts, (element + 1u) * params.parts + params.stride - 1u) / params.stride;
 {% else %}
     let reach = element + params.before + params.stride;

@@ -75,3 +75,26 @@ fn main({{ workgroup.builtins(subgroups) }}) {
     let peak = row_max(lane_peak, place);
     let mass = row_sum(vec2f(lane_mass * exp(lane_peak - peak), 0.0), place).x;
 {% endmacro %}
+
+{# Declares the `variance` of the row of `x`, and `rough_mean` and `drift`, whose sum is its mean. #}
+{% macro moments(centred) %}
+{% if centred %}
+    var lane_sum = 0.0;
+{% call each(["x"]) %}
+        lane_sum += total(x);
+{% endcall %}
+    // Both passes must see one rounding of this, so the compiler may not fold it into either.
+    let rough_mean = opaque(row_sum(vec2f(lane_sum, 0.0), place).x * params.share);
+{% else %}
+    let rough_mean = 0.0;
+{% endif %}
+    var lane_moments = vec2f();
+{% call each(["x"]) %}
+        let offset = x - rough_mean;
+        lane_moments += vec2f(total(offset), total(offset * offset));
+{% endcall %}
+    let moments = row_sum(lane_moments, place) * params.share;
+    // The first moment is what rounding left of the mean.
+    let drift = {{ "moments.x" if centred else "0.0" }};
+    let variance = moments.y - drift * drift;
+{%- endmacro %}

@@ -32,6 +32,7 @@ FLOAT32_SECTIONS = {
     "llama": "models",
     "resnet": "models",
     "lstm": "recurrent",
+    "unet": "unet",
 }
 FLOAT16_SECTIONS = {
     "gpt2_lengths": "gpt2",

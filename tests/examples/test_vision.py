@@ -1,4 +1,4 @@
-"""The digits classifier, and the benchmark's ResNet-18 beside its PyTorch twin."""
+"""The digits classifier, the diffusion model, and the benchmark's ResNet-18 beside its PyTorch twin."""
 
 import runpy
 
@@ -15,6 +15,16 @@ def test_digits_classifier_passes_97_percent(capsys):
     pytest.importorskip("sklearn")
     example("digits")["main"]([])
     assert numbers(r"digits: (\S+)%", capsys.readouterr().out) > 97
+
+
+def test_diffusion_draws_varied_digits_of_the_kind_asked_for(capsys):
+    pytest.importorskip("sklearn")
+    example("diffusion")["main"]([])
+    printed = capsys.readouterr().out
+    # Chance is 10%, and clipped noise lies at a distance of about 0.9.
+    assert numbers(r"asked for: (\S+)%", printed) > 65
+    assert numbers(r"distance to it: (\S+)", printed) < 0.45
+    assert numbers(r"samples: (\S+)", printed) > 60
 
 
 def test_resnet_agrees_with_its_twin():

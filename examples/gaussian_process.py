@@ -4,12 +4,12 @@ python examples/gaussian_process.py
 """
 
 import argparse
-import math
 
 import numpy as np
 
 import wgtensor as wg
 from wgtensor import linalg, nn, optim
+from wgtensor.distributions import MultivariateNormal
 
 NOISE = 0.1
 # Keeps the covariance positive definite in float32, however little noise is fitted.
@@ -40,9 +40,7 @@ class GaussianProcess(nn.Module):
 
     def loss(self, x, y):
         """The negative logarithm of the marginal likelihood, for each point."""
-        lower = self.factor(x)
-        whitened = linalg.solve_triangular(lower, y, upper=False)
-        return (0.5 * whitened.square() + lower.diagonal().log()).mean() + 0.5 * math.log(2 * math.pi)
+        return -MultivariateNormal(wg.zeros(len(x)), scale_tril=self.factor(x)).log_prob(y) / len(x)
 
     def predict(self, x, y, places):
         """The mean and the standard deviation of the function at `places`."""

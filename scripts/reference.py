@@ -25,6 +25,8 @@ MODULES = [
     "wgtensor.optim",
     "wgtensor.optim.lr_scheduler",
     "wgtensor.optim.swa_utils",
+    "wgtensor.distributions",
+    "wgtensor.distributions.constraints",
     "wgtensor.models",
     "wgtensor.training",
     "wgtensor.distributed",

@@ -135,6 +135,7 @@ _released.register_old_paths()
 _SUBMODULES = (
     "autograd",
     "distributed",
+    "distributions",
     "export",
     "fft",
     "func",

@@ -81,6 +81,8 @@ def test_complex_parameters_equal_pytorch_under_capture_and_with_exchanged_state
             optimizer.load_state_dict(peer.state_dict())
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
     assert step.is_replaying
+    with pytest.raises(TypeError, match=r"GradScaler.*complex64"):
+        optim.GradScaler().step(optimizer)
 
 
 def test_centered_rmsprop_stays_finite_on_a_steady_gradient():

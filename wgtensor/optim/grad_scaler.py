@@ -198,7 +198,10 @@ def _state(value: float, dtype: dtypes.DType) -> Tensor:
 
 
 def _gradients(optimizer: Optimizer) -> list[Tensor]:
-    return [gradient for each in optimizer._parameters() if (gradient := each.grad) is not None]
+    gradients = [gradient for each in optimizer._parameters() if (gradient := each.grad) is not None]
+    if any(each.dtype is dtypes.complex64 for each in gradients):
+        raise dtypes.not_for_complex("GradScaler")
+    return gradients
 
 
 def _checked_scale(scale: float) -> float:

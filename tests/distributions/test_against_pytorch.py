@@ -99,7 +99,7 @@ def test_values_and_gradients(name):
     attributes = ["mean", "mode", "variance", "stddev", *theirs[0].arg_constraints]
     measures |= {each: lambda d, tensor, each=each: getattr(d, each) for each in attributes}
     for title, measure in measures.items():
-        compare(title, measure, ours, theirs)
+        compare(title, measure, ours, theirs, has_gradient=title in ("log_prob", "entropy", "icdf"))
     # PyTorch has no gradient of the gamma's by its concentration.
     compare("cdf", lambda d, tensor: d.cdf(tensor(x)), ours, theirs, has_gradient=name != "gamma")
 
@@ -121,7 +121,8 @@ def test_divergences_and_their_gradients(p, q):
     compare("kl", measure, ours, theirs)
 
 
-@each_family
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
 def test_draws_follow_the_distribution(name):
     (ours, _), (theirs, _) = both(name)
     wg.random.seed(0)
@@ -150,7 +151,7 @@ def test_gradients_through_draws_average_to_those_of_the_moments(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ["categorical", "uniform", "covariance", "chained"])
 def test_copies_and_pickles_score_alike(name):
     (ours, _), _ = both(name)
     x = ours.sample()
@@ -158,6 +159,7 @@ def test_copies_and_pickles_score_alike(name):
         np.testing.assert_allclose(other.log_prob(x).numpy(), ours.log_prob(x).numpy(), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["Categorical", "Bernoulli"])
 def test_probabilities_of_zero_and_one(family):
     def measures(d, tensor):

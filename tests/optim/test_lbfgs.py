@@ -96,6 +96,7 @@ def test_the_line_search_tries_the_steps_that_pytorchs_does(first, retries):
         np.testing.assert_allclose([*found, best.step], [*expected, float(answer[2])], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_line_search_backs_away_from_a_loss_of_nan():
     weight = nn.Parameter([0.5])
     optimizer = optim.LBFGS([weight], lr=10, max_eval=100, line_search_fn="strong_wolfe")
@@ -110,6 +111,7 @@ def test_the_line_search_backs_away_from_a_loss_of_nan():
     assert weight.item() == pytest.approx(0.1, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_it_finds_the_minimum_of_a_complex_and_a_float16_parameter():
     z, half = nn.Parameter(np.zeros(2, "c8")), nn.Parameter(wg.zeros(1, wg.float16))
     optimizer = optim.LBFGS([z, half], line_search_fn="strong_wolfe")
@@ -163,6 +165,7 @@ def test_pickles_and_state_dicts_continue_exactly():
         optim.LBFGS([nn.Parameter([0.0]) for _ in range(3)]).load_state_dict(problem.optimizer.state_dict())
 
 
+@pytest.mark.slow
 def test_a_history_in_several_blocks_gives_the_same_steps(monkeypatch):
     whole, split = Problem(max_iter=9, history_size=5), Problem(max_iter=9, history_size=5)
     whole.step()

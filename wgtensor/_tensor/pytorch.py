@@ -14,7 +14,7 @@ from wgtensor.kernels.core import ArrayLike
 from wgtensor.ops import views, writes
 from wgtensor.ops.arrays import creation, manipulation, repetition, searching, sorting
 from wgtensor.ops.datatypes import check_device
-from wgtensor.ops.math import elementwise, exponentials, logic, rounding, trigonometry
+from wgtensor.ops.math import elementwise, exponentials, logic, phases, rounding, trigonometry
 from wgtensor.ops.neural import softmax
 from wgtensor.ops.products import contractions, matmul
 from wgtensor.ops.pytorch import functions, meanings
@@ -200,6 +200,7 @@ class PyTorchMethods:
     add = elementwise.add
     addcdiv = functions.addcdiv
     addcmul = functions.addcmul
+    angle = phases.angle
     ceil = rounding.ceil
     clamp = elementwise.clip
     cos = trigonometry.cos

@@ -26,6 +26,7 @@ LINES = {
         x.var(dim=1), x.std(dim=(0, 1), keepdim=True), x.var(unbiased=False), t.std(x, 1, unbiased=True)
         x.var(dim=0, correction=0), x.var(dim=0, keepdims=True)
         x.median(), x.median(dim=1), t.median(x, dim=0, keepdim=True), tied[2:].median(1)
+        t.nanmedian(tied[2:], dim=1), t.gradient(x, dim=0)[0], t.cdist(x, y), t.cdist(x, x, p=1)
         x.norm(), x.norm(dim=1, keepdim=True), t.norm(x, p=1, dim=0), t.linalg.norm(x, dim=1), x.cumsum(dim=1)
     """,
     "order": """
@@ -40,6 +41,7 @@ LINES = {
         cube.permute(dims=(2, 0, 1)), cube.transpose(dim0=0, dim1=2), x.flip(0, 1), t.flip(x, dims=[1]), x.tile(2, 1)
         t.roll(x, shifts=1, dims=1), x.tril(diagonal=-1), x.diagonal(dim1=1, dim2=0), x[0].expand_as(x)
         x.repeat_interleave(2, dim=1), t.repeat_interleave(x, rows, 0), t.linspace(0, 1, steps=3)
+        t.diag_embed(x), t.diag_embed(x, -1, 0, 2), x.select(1, -1), t.tile(x, dims=(1, 2)), x.where(y > 0, y)
     """,
     "indices": """
         x.gather(1, index), t.gather(x, dim=1, index=index[:1]), x.take_along_dim(index[:1], dim=1)

@@ -124,6 +124,18 @@ class PyTorchMethods:
         """Views along `dim` of one size, but for the last, or of each of the given sizes."""
         return meanings.split(self, split_size, dim)
 
+    def select(self: Any, /, dim: builtins.int, index: builtins.int) -> Tensor:
+        """A view of the slice at `index` along `dim`."""
+        return functions.narrow(self, dim, index, 1).squeeze(dim)
+
+    def where(self: Any, /, condition: ArrayLike, other: ArrayLike) -> Tensor:
+        """This tensor's elements where `condition` is true, and those of `other` elsewhere."""
+        return logic.where(condition, self, other)
+
+    def multinomial(self: Any, /, num_samples: builtins.int, replacement: builtins.bool = False) -> Tensor:
+        """As `wgtensor.multinomial`."""
+        return self.__array_namespace__().multinomial(self, num_samples, replacement)
+
     def clamp_min(self: Any, /, min: ArrayLike) -> Tensor:
         """`clamp(min=min)`."""
         return elementwise.clip(self, min)
@@ -171,6 +183,7 @@ class PyTorchMethods:
     new_empty, new_ones, new_zeros = _maker(creation.empty), _maker(creation.ones), _maker(creation.zeros)
 
     # Shapes and indices.
+    broadcast_to = views.broadcast_to
     chunk = functions.chunk
     clone = views.copy
     contiguous = views.ascontiguousarray
@@ -197,13 +210,18 @@ class PyTorchMethods:
 
     # Arithmetic.
     abs = elementwise.abs
+    acos = trigonometry.acos
     add = elementwise.add
     addcdiv = functions.addcdiv
     addcmul = functions.addcmul
     angle = phases.angle
+    asin = trigonometry.asin
+    atan = trigonometry.atan
+    atan2 = trigonometry.atan2
     ceil = rounding.ceil
     clamp = elementwise.clip
     cos = trigonometry.cos
+    diff = repetition.diff
     div = elementwise.divide
     erf = exponentials.erf
     exp = exponentials.exp
@@ -222,6 +240,7 @@ class PyTorchMethods:
     pow = elementwise.pow
     reciprocal = elementwise.reciprocal
     relu = functions.relu
+    remainder = elementwise.remainder
     rsqrt = functions.rsqrt
     sigmoid = exponentials.sigmoid
     sign = elementwise.sign
@@ -229,16 +248,19 @@ class PyTorchMethods:
     sqrt = elementwise.sqrt
     square = elementwise.square
     sub = elementwise.subtract
+    tan = trigonometry.tan
     tanh = trigonometry.tanh
+    trunc = rounding.trunc
 
     # Comparisons.
     eq, ne, lt, le, gt, ge = functions.eq, functions.ne, functions.lt, functions.le, functions.gt, functions.ge
-    isfinite, isinf, isnan = logic.isfinite, logic.isinf, logic.isnan
+    isclose, isfinite, isinf, isnan = logic.isclose, logic.isfinite, logic.isinf, logic.isnan
     logical_and, logical_not, logical_or = logic.logical_and, logic.logical_not, logic.logical_or
 
     # Reductions and products.
     amax, amin = reductions.amax, reductions.amin
     bmm, mm, matmul, outer = functions.bmm, functions.mm, matmul.matmul, contractions.outer
+    bincount = searching.bincount
     count_nonzero = searching.count_nonzero
     logsumexp = reductions.logsumexp
     median = meanings.median
@@ -271,6 +293,7 @@ class PyTorchMethods:
     scatter_ = _in_place("scatter", scatter)
     scatter_add_ = _in_place("scatter_add", scatter_add)
     sigmoid_ = _in_place("sigmoid", sigmoid)
+    sign_ = _in_place("sign", sign)
     sqrt_ = _in_place("sqrt", sqrt)
     square_ = _in_place("square", square)
     sub_ = _in_place("sub", sub)

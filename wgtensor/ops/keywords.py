@@ -35,7 +35,7 @@ def also_named(**names: str) -> Callable[[Function], Function]:
 #: PyTorch's name for an argument, and those that it may stand for. PyTorch itself takes `axis` and `keepdims` too.
 _SYNONYMS = {
     "dim": ("axis", "axes"),
-    "dims": ("axis", "axes", "repetitions"),
+    "dims": ("axis", "axes"),
     "dim1": ("axis1",),
     "dim2": ("axis2",),
     "keepdim": ("keepdims",),

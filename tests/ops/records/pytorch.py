@@ -50,6 +50,14 @@ MATRIX, POSITIVE = arrays((4, 4)), arrays((4, 4), low=0.5)
 LARGE = np.random.default_rng(0).normal(size=(2, 300, 4)).astype("f4")
 RECORDS = [
     record(
+        lambda a, b: (wg.cdist(a, b), wg.diag_embed(a)),
+        lambda a, b: (np.linalg.norm(a[:, None] - b, axis=-1), a[..., None] * np.eye(4)),
+        st.builds(Call, MATRIX, MATRIX),
+        Call(LARGE[0], LARGE[1, :4]),
+        *["cdist", "diag_embed"],
+        name="cdist",
+    ),
+    record(
         shaped,
         shaped_reference,
         st.builds(Call, MATRIX),

@@ -10,7 +10,7 @@ from wgtensor import dtypes, layout
 from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops import views
-from wgtensor.ops.arrays import indexing, manipulation, repetition
+from wgtensor.ops.arrays import creation, indexing, manipulation, repetition
 from wgtensor.ops.keywords import as_axis
 from wgtensor.ops.linalg import norms
 from wgtensor.ops.math import elementwise, logic
@@ -28,13 +28,16 @@ __all__ = [
     "addcmul",
     "bmm",
     "cat",
+    "cdist",
     "chunk",
     "clamp",
     "clone",
+    "diag_embed",
     "div",
     "double",
     "eq",
     "flatten",
+    "from_numpy",
     "gather",
     "ge",
     "gt",
@@ -48,6 +51,7 @@ __all__ = [
     "lt",
     "masked_select",
     "mm",
+    "movedim",
     "mul",
     "narrow",
     "ne",
@@ -68,7 +72,7 @@ __all__ = [
 clamp, clone, permute, relu = elementwise.clip, views.copy, views.permute_dims, activations.relu
 div, mul, neg, sub = elementwise.divide, elementwise.multiply, elementwise.negative, elementwise.subtract
 eq, ne, lt, le, gt, ge = logic.equal, logic.not_equal, logic.less, logic.less_equal, logic.greater, logic.greater_equal
-unsqueeze = manipulation.expand_dims
+from_numpy, movedim, unsqueeze = creation.asarray, manipulation.moveaxis, manipulation.expand_dims
 double, half, long = dtypes.float64, dtypes.float16, dtypes.int64
 
 
@@ -268,3 +272,20 @@ def norm(x: ArrayLike, /, p: Any = "fro", dim: layout.Axes = None, keepdim: bool
     if p == "nuc":
         return norms.norm(x, p, dim, keepdim)
     return norms.vector_norm(x, axis=as_axis(dim, x, True), keepdims=keepdim, ord=2 if p in ("fro", None) else p)
+
+
+@public_op
+def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Tensor:
+    """The `p`-norm distance from each row of `x1` to each row of `x2`. It holds all their differences at once."""
+    x1, x2 = as_tensor(x1, "cdist"), as_tensor(x2, "cdist")
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"cdist: needs matrices with equally long rows, not shapes {x1.shape} and {x2.shape}")
+    return norms.vector_norm(x1[..., None, :] - x2[..., None, :, :], axis=-1, ord=p)
+
+
+@public_op
+def diag_embed(x: ArrayLike, /, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A matrix for each vector along the last axis, with that vector on a diagonal and zeros elsewhere."""
+    x = repetition.pad(x, [(0, 0)] * (as_tensor(x, "diag_embed").ndim - 1) + [(0, abs(offset))])
+    square = logic.where(creation.eye(x.shape[-1], k=abs(offset), dtype=dtypes.bool_), x[..., None], x.new_zeros(()))
+    return manipulation.moveaxis(square if offset >= 0 else square.mT, (-2, -1), (dim1, dim2))

@@ -10,11 +10,11 @@ import numpy as np
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
-from wgtensor.ops.arrays import indexing, manipulation, searching, selection, sorting
+from wgtensor.ops.arrays import indexing, manipulation, repetition, searching, selection, sorting
 from wgtensor.ops.batching import levels_of
 from wgtensor.ops.keywords import as_axis, in_pytorch
-from wgtensor.ops.math import elementwise, logic, rounding
-from wgtensor.ops.reducing import reductions, statistics
+from wgtensor.ops.math import calculus, elementwise, logic, rounding
+from wgtensor.ops.reducing import nans, reductions, statistics
 from wgtensor.ops.views import broadcast_to, reshape
 
 if TYPE_CHECKING:
@@ -59,19 +59,45 @@ def _min(x: ArrayLike, /, dim: int | None = None, keepdim: bool = False) -> Any:
     return _chosen("min", x, dim, keepdim, lambda x, axis: reductions.argmin(x, axis, keepdims=True))
 
 
-def _lower_middle(x: Tensor, axis: int) -> Tensor:
-    middle = (x.shape[axis] - 1) // 2
-    found = manipulation.narrow(sorting.argsort(x, axis), axis, middle, middle + 1)
-    is_nan = logic.isnan(x)
-    return logic.where(is_nan.any(axis, keepdims=True), is_nan.argmax(axis, keepdims=True), found)
+def _lower_middle(op: str, x: ArrayLike, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    def choose(x: Tensor, axis: int) -> Tensor:
+        # NaNs are sorted last.
+        numbers = (~logic.isnan(x)).sum(axis, keepdims=True)
+        middle = (numbers - 1).clip(0) // 2
+        place = middle if skips_nan else logic.where(numbers < x.shape[axis], numbers, middle)
+        return indexing.take_along_axis(sorting.argsort(x, axis), place, axis)
+
+    if dim is None:
+        return _chosen(op, manipulation.ravel(x), 0, False, choose).values
+    return _chosen(op, x, dim, keepdim, choose)
 
 
 @in_pytorch(statistics.median)
 def median(x: ArrayLike, /, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the middle elements. With `dim`, `(values, indices)`."""
-    if dim is None:
-        return _chosen("median", manipulation.ravel(x), 0, False, _lower_middle).values
-    return _chosen("median", x, dim, keepdim, _lower_middle)
+    return _lower_middle("median", x, dim, keepdim, skips_nan=False)
+
+
+@in_pytorch(nans.nanmedian)
+def _nanmedian(x: ArrayLike, /, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _lower_middle("nanmedian", x, dim, keepdim, skips_nan=True)
+
+
+@in_pytorch(calculus.gradient)
+def _gradient(x: ArrayLike, /, *, spacing: Any = 1.0, dim: layout.Axes = None, edge_order: int = 1) -> Any:
+    spacings = spacing if isinstance(spacing, list | tuple) else [spacing]
+    slopes = calculus.gradient(x, *spacings, axis=dim, edge_order=edge_order)
+    return slopes if isinstance(slopes, tuple) else (slopes,)
+
+
+@in_pytorch(repetition.tile)
+def _tile(x: ArrayLike, /, dims: Sequence[int]) -> Tensor:
+    return repetition.tile(x, dims)
+
+
+@in_pytorch(searching.searchsorted)
+def _searchsorted(x: ArrayLike, values: ArrayLike, /, *, right: bool, sorter: ArrayLike = None) -> Tensor:
+    return searching.searchsorted(x, values, "right" if right else "left", sorter)
 
 
 def _with_bessel(spread: Callable[..., Tensor]) -> None:

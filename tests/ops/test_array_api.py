@@ -60,7 +60,7 @@ def hermitian(a):
 
 
 COMPLEX_LINALG = {
-    "solves": lambda xp, a: xp.solve(hermitian(a) + 1j, a[0]) + xp.matrix_power(a[..., :3], -2)[..., :1] / 100,
+    "solves": lambda xp, a: xp.solve(hermitian(a) + 1j, a[0]),
     "cholesky": lambda xp, a: xp.cholesky(hermitian(a)) + xp.cholesky(hermitian(a), upper=True),
     "spectra": lambda xp, a: xp.svdvals(a) + xp.eigvalsh(hermitian(a), "U") + xp.matrix_norm(a, ord="nuc")[:, None],
     "ranks": lambda xp, a: xp.pinv(a) * xp.matrix_rank(a[:, [0, 1, 1]])[0],

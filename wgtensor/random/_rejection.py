@@ -8,7 +8,7 @@ from typing import Any
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.kernels import generator
-from wgtensor.kernels.core import allocate, as_tensor, dense
+from wgtensor.kernels.core import allocate, as_tensor, dense, with_layout
 from wgtensor.layout import Shape
 from wgtensor.ops.batching import Level
 from wgtensor.ops.op import Op, Result
@@ -25,14 +25,21 @@ class _Rejection(Op):
 
     def forward(self, key: Tensor, element: Tensor, *parameters: Tensor) -> Result:
         out = allocate(element.shape, dtypes.float32 if self.distribution == "gamma" else dtypes.int32)
-        named = dict(zip(("value", "trials"), parameters, strict=False))
-        places = {f"{name}_place": layout.broadcast(each._layout, out.shape, self.name) for name, each in named.items()}
+        spread = (with_layout(each, layout.broadcast(each._layout, out.shape, self.name)) for each in parameters)
+        named = dict(zip(("element", "value", "trials"), map(dense, (element, *spread)), strict=False))
         stream.launch(
-            kernel("random/rejection.wgsl", self.distribution, fuses="element", distribution=self.distribution),
-            layout.ceil_div(out.size, 64),
-            reads={"key": key, "element": dense(element), **named},
+            kernel(
+                "random/rejection.wgsl",
+                self.distribution,
+                fuses="element",
+                span=256,
+                streams=(*named, "out"),
+                distribution=self.distribution,
+            ),
+            layout.ceil_div(out.size, 256),
+            reads={"key": key, **named},
             writes={"out": out},
-            params={"count": out.size, **places},
+            params={"count": out.size},
             flops=1000.0 * out.size,
         )
         return out, ()

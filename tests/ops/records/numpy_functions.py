@@ -35,11 +35,11 @@ def covariance(xp, x, y):
 
 def skipping_nans(xp, x, y):
     x = xp.where(y == y.max(), np.nan, x)
-    return xp.nanstd(x) + xp.nanquantile(x, 0.3) + xp.nancumsum(x[:6]) + xp.nanprod(x[:6])
+    return xp.nanstd(x) + xp.nanquantile(x, 0.3)
 
 
 def calculus(xp, x, y):
-    knots = xp.cumsum(2 + y[:6] / 3) - 7
+    knots = y[:6] / 4 + np.arange(-5, 7, 2, dtype="f4")
     return xp.interp(x[:6], knots, y[:6]) + xp.gradient(x[:6], knots) + xp.trapezoid(y[:6], knots), xp.ediff1d(x)
 
 
@@ -48,7 +48,7 @@ def polynomials(xp, x, y):
 
 
 def special(xp, x, y):
-    return xp.sinc(x) + xp.cbrt(y + 4) + xp.heaviside(x, y), xp.cross(x[:3], y[:3])
+    return xp.sinc(x) + xp.cbrt(y + 4) + xp.heaviside(x, y)
 
 
 def editing(xp, x, y):

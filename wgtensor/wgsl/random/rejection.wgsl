@@ -119,15 +119,14 @@ fn sample(element: u32, p: f32, trials: i32) -> i32 {
 {% endif %}
 {% endif %}
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
-    let i = group_index(id) * 64u + lane;
+    let i = group_index(id) * 256u + lane;
     if i < params.count {
-        let value = value_get(value_place_at(i));
 {% if distribution == "binomial" %}
-        out_set(i, sample(u32(element_get(i)), value, trials_get(trials_place_at(i))));
+        out_set(i, sample(u32(element_get(i)), value_get(i), trials_get(i)));
 {% else %}
-        out_set(i, sample(u32(element_get(i)), value));
+        out_set(i, sample(u32(element_get(i)), value_get(i)));
 {% endif %}
     }
 }

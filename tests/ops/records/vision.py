@@ -194,7 +194,7 @@ RECORDS = [
         "normalize",
         "normalize cosine_similarity",
         calls("normalize", arrays((3, 5), floats), named(2, 1, 3), named(1, 0))
-        | calls("cosine_similarity", arrays((3, 1, 4)), arrays((2, 4)), named(-1, 1)),
+        | calls("cosine_similarity", arrays((3, 1, 4), low=0.5), arrays((2, 4)), named(-1, 1)),
         Call("normalize", LARGE),
         specials=[Call("normalize", np.array([[0, 0], [3e30, 4e30]], "f4")), Call("cosine_similarity", 0 * ONES, ONES)],
     ),

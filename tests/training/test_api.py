@@ -190,6 +190,15 @@ def test_mistakes_are_named_and_cost_no_earlier_run(tmp_path, options, error, me
     assert contents_of(tmp_path) == {"model.safetensors": b"mine"}
 
 
+def test_steps_that_need_an_argument_are_refused_before_any_training():
+    model = line()
+    with pytest.raises(TypeError, match=r"train: cannot use LBFGS.*closure"):
+        training.train(model, BATCHES, loss=mse, optimizer=optim.LBFGS(model.parameters()))
+    plateau = optim.lr_scheduler.ReduceLROnPlateau(optim.SGD(model.parameters(), lr=0.1))
+    with pytest.raises(TypeError, match=r"train: cannot use ReduceLROnPlateau.*metrics"):
+        training.train(model, BATCHES, loss=mse, optimizer=plateau.optimizer, scheduler=plateau)
+
+
 def test_an_optimiser_over_another_model_is_refused():
     with pytest.raises(ValueError, match="not the model's"):
         training.train(line(), BATCHES, loss=mse, optimizer=optim.SGD(line().parameters(), lr=0.1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,16 @@ REPLACED_BY = {
     "loss": (),
 }
 _FOR_BATCHING = ("batch_size", "seq_len", "data_seed")
+
+
+def _check_plain_step(stepped: optim.Optimizer | LRScheduler) -> None:
+    try:
+        inspect.signature(stepped.step).bind()
+    except TypeError as error:
+        name = type(stepped).__name__
+        raise TypeError(
+            f"train: cannot use {name}, since it calls step() with no argument ({error}); write your own loop"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,9 @@ class Request:
         for name in self.objects:
             if name in kinds and not isinstance(value := getattr(self, name), kinds[name]):
                 raise TypeError(f"train: {name} must be a wgtensor {kinds[name].__name__}, not {type(value).__name__}")
+        for stepped in (self.optimizer, self.scheduler):
+            if stepped is not None:
+                _check_plain_step(stepped)
         for setting, name in self.replaced_settings.items():
             if setting in self.given:
                 raise ValueError(f"train: {setting} would have no effect, because the {name} is your own")

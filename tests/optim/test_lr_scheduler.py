@@ -180,6 +180,16 @@ def test_restarts_take_fractions_of_epochs():
         assert ours.get_last_lr() == pytest.approx(theirs.get_last_lr())
 
 
+def test_restarts_replay_when_stepped_inside_a_captured_function():
+    captured, plain = (lr_scheduler.CosineAnnealingWarmRestarts(two_groups(), 2, 2) for _ in range(2))
+    step = wg.capture(lambda: captured.step())
+    for _ in range(5):
+        step()
+        plain.step()
+        assert captured.get_last_lr() == plain.get_last_lr()
+    assert step.is_replaying, step.why_not_replaying
+
+
 @pytest.mark.parametrize("mode", ["min", "max"])
 @pytest.mark.parametrize(
     "options", [{"threshold": 0.1}, {"threshold_mode": "abs", "threshold": 0.3, "cooldown": 2, "min_lr": [0.1, 0.0]}]

@@ -185,9 +185,12 @@ class CosineAnnealingWarmRestarts(Absolute):
         """Moves to the next step's rates, or to those of `epoch`, which may have a fraction."""
         if epoch is not None:
             self._require(0 <= epoch < math.inf, f"epoch must be at least 0 and finite, not {epoch}")
-            place = {"last_epoch": math.floor(epoch) - 1, "_fraction": epoch % 1}
-            replays.now_and_on_replay(lambda: vars(self).update(place), self._entries)
+            replays.now_and_on_replay(lambda: self._move_before(epoch), self._entries)
         super().step()
+
+    def _move_before(self, epoch: float) -> None:
+        # If `step` mentioned these, capture would watch them, and never replay.
+        self.last_epoch, self._fraction = math.floor(epoch) - 1, epoch % 1
 
     def _entries(self) -> list[tuple[dict[str, Any], str]]:
         return [*super()._entries(), (vars(self), "_fraction")]

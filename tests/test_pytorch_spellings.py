@@ -53,12 +53,14 @@ LINES = {
         t.rsqrt(x * x), x.add(y, alpha=2), t.sub(x, 3, alpha=0.5), x.mul(y).neg(), x.relu(), x.clamp_min(0), x.ge(y)
         whole.div(2, rounding_mode="trunc"), t.div(whole, -2, rounding_mode="floor"), x.div(0.3, rounding_mode="trunc")
         x.lerp(y, 0.25), t.lerp(x, y, x.sigmoid()), x.addcmul(x, y, value=2), t.addcdiv(x, x, y.exp(), value=-1)
+        t.rsqrt(t.tensor([0.0, -0.0, -1.0, t.inf, -t.inf])), whole.rsqrt()
         x.mm(y.T), t.bmm(cube, cube.mT), t.fft.rfft(x, dim=0).abs()
     """,
     "in place": """
         (x * 1).mul_(y).add_(x, alpha=3).div_(2).clamp_(min=-1).addcmul_(x, y).lerp_(y, 0.75)
         (x * 1).masked_fill_(y > 0, 2.0), t.zeros_like(x).scatter_(1, index, 1.0), (x * 1).index_add_(0, rows, y)
         (a := x * 1)[1:].exp_(), a
+        t.flip(a := x * 1, dims=[0]).add_(1), a.diag().add_(1), t.diag(a, diagonal=1).add_(1), a, scalar.flip(0)
     """,
     "types": """
         x.long(), x.to(t.int32), whole.to(x), whole.type_as(x), whole.bool(), x.to("cpu", t.float16), x.detach().cpu()
@@ -106,6 +108,10 @@ def test_numpys_names_keep_numpys_meaning():
         ("x.gather(1, wg.tensor([[-1]])).numpy()", IndexError, "gather: index -1 is out of range for dim 1"),
         ("x.gather(1, [[0]] * 4)", IndexError, r"gather: an index of shape \(4, 1\) does not fit"),
         ("x.split([1, 1])", ValueError, "split: sizes"),
+        ("x.argsort(-1, True)", TypeError, "argsort: kind must be .* give descending by name"),
+        ("wg.sort(x, -1, True)", TypeError, "sort: kind must be"),
+        ("x.sort(-1, True)", TypeError, "sort: kind must be"),
+        ("x.std(False)", TypeError, "std: axis must be an integer, not False"),
         ("x.split(0)", ValueError, "split: sizes"),
         ("x.narrow(0, 2, 2)", IndexError, "narrow: 2 slices from 2"),
         ("x.to('cuda:1')", ValueError, "to: device must be"),

@@ -92,6 +92,7 @@ def sort(
     dim: int | None = None,
 ) -> Any:
     """Sorts this tensor in place, like `ndarray.sort`. With `dim` it gives `(values, indices)`, as PyTorch does."""
+    sorting.check_kind("sort", kind)
     if dim is not None:
         return meanings.sort(x, dim, descending)
     writes.assign(x, sorting.sort(x, layout.normalize_axis(axis, x.ndim, "sort"), descending=descending), "sort")

@@ -114,7 +114,7 @@ class PyTorchMethods:
 
     def flip(self: Any, /, *axes: Any, dims: Sequence[builtins.int] = ()) -> Tensor:
         """A copy that is reversed along the given axes."""
-        return views.copy(manipulation.flip(self, methods.one_or_several(axes) if axes else dims))
+        return meanings.flip(self, methods.one_or_several(axes) if axes else dims)
 
     def tile(self: Any, /, *repeats: Any, dims: Sequence[builtins.int] = ()) -> Tensor:
         """As `wgtensor.tile`, with the repeats as one argument or several. PyTorch also calls this `repeat`."""
@@ -187,7 +187,7 @@ class PyTorchMethods:
     chunk = functions.chunk
     clone = views.copy
     contiguous = views.ascontiguousarray
-    diag = repetition.diag
+    diag = meanings.diag
     expand = methods.expand
     gather = functions.gather
     index_add = functions.index_add

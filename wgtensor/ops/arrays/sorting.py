@@ -51,6 +51,12 @@ def _in_order(op: str, x: Tensor, order: Tensor, axis: int) -> Tensor:
     return gather(op, x, elements_along(x.shape, order, axis, op), tuple(range(x.ndim)), is_unique=True)
 
 
+def check_kind(op: str, kind: str | None) -> None:
+    """PyTorch has `descending` in this place, which must not be passed over."""
+    if not isinstance(kind, str | None):
+        raise TypeError(f"{op}: kind must be the name of a method, not {kind!r}; give descending by name")
+
+
 @public_op
 def argsort(
     x: ArrayLike, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
@@ -60,6 +66,7 @@ def argsort(
     >>> wg.argsort(wg.tensor([2, 1, 2]), descending=True).tolist()
     [0, 2, 1]
     """
+    check_kind("argsort", kind)
     x = as_tensor(x, "argsort")
     x, axis = _with_axis("argsort", x if x.ndim else reshape(x, 1), axis)
     return _Order(axis, descending)(x).contiguous()
@@ -74,6 +81,7 @@ def sort(
     >>> wg.sort(wg.tensor([3.0, float("nan"), -1.0])).tolist()
     [-1.0, 3.0, nan]
     """
+    check_kind("sort", kind)
     x, axis = _with_axis("sort", x, axis)
     return _in_order("sort", x, _Order(axis, descending)(x), axis)
 

@@ -11,6 +11,7 @@ from wgtensor.graph.nodes import Variable
 from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops import views
 from wgtensor.ops.arrays import creation, indexing, manipulation, repetition
+from wgtensor.ops.formula import Formula
 from wgtensor.ops.keywords import as_axis
 from wgtensor.ops.linalg import norms
 from wgtensor.ops.math import elementwise, logic
@@ -74,6 +75,8 @@ div, mul, neg, sub = elementwise.divide, elementwise.multiply, elementwise.negat
 eq, ne, lt, le, gt, ge = logic.equal, logic.not_equal, logic.less, logic.less_equal, logic.greater, logic.greater_equal
 from_numpy, movedim, unsqueeze = creation.asarray, manipulation.moveaxis, manipulation.expand_dims
 double, half, long = dtypes.float64, dtypes.float16, dtypes.int64
+
+_RSQRT = Formula("rsqrt", "float_divide(1.0, opaque(float_sqrt(a)))", (lambda g, y: -0.5 * g * y * y * y,))
 
 
 def is_tensor(value: object, /) -> bool:
@@ -221,7 +224,7 @@ def masked_select(x: ArrayLike, /, mask: ArrayLike) -> Tensor:
 @public_op
 def rsqrt(x: ArrayLike, /) -> Tensor:
     """`1 / sqrt(x)`."""
-    return elementwise.pow(x, -0.5)
+    return _RSQRT(x)
 
 
 @public_op

@@ -95,6 +95,20 @@ def _tile(x: ArrayLike, /, dims: Sequence[int]) -> Tensor:
     return repetition.tile(x, dims)
 
 
+@in_pytorch(manipulation.flip)
+def flip(x: ArrayLike, /, dims: Sequence[int]) -> Tensor:
+    x = as_tensor(x, "flip")
+    axes = layout.normalize_axes(dims, x.ndim or 1, "flip")
+    return manipulation.flip(x, axes if x.ndim else ()).copy()
+
+
+@in_pytorch(repetition.diag)
+def diag(x: ArrayLike, /, diagonal: int = 0) -> Tensor:
+    """A copy of a matrix's diagonal, or the matrix that has a vector there and zeros elsewhere."""
+    out = repetition.diag(x, diagonal)
+    return out.copy() if out.ndim == 1 else out
+
+
 @in_pytorch(searching.searchsorted)
 def _searchsorted(x: ArrayLike, values: ArrayLike, /, *, right: bool, sorter: ArrayLike = None) -> Tensor:
     return searching.searchsorted(x, values, "right" if right else "left", sorter)

@@ -187,6 +187,8 @@ def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 
 
 def _spread(op: str, x: ArrayLike, axis: Axes, dtype: Any, ddof: float, correction: Any, keepdims: bool) -> Tensor:
+    if isinstance(axis, bool):
+        raise TypeError(f"{op}: axis must be an integer, not {axis}; give PyTorch's unbiased by name")
     x = as_tensor(x, op)
     if correction is not None and ddof:
         raise ValueError(f"{op}: give ddof or correction, not both")

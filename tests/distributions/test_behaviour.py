@@ -93,6 +93,11 @@ def test_a_replay_checks_its_new_data():
     assert draw.is_replaying
 
 
+def test_an_unchecked_negative_category_does_not_count_from_the_end():
+    with pytest.raises(IndexError, match="index -1 is out of range"):
+        D.Categorical(T([0.5, 0.5]), validate_args=False).log_prob(T([-1])).numpy()
+
+
 def test_unchecked_scores_are_one_kernel(monkeypatch):
     loc, scale, x = wg.zeros(4), T([1.0, 1.0, 1.0, -1.0]), wg.ones(4)
     monkeypatch.setattr(D.Distribution, "_validate_args", True)
@@ -107,6 +112,23 @@ def test_python_numbers_take_the_type_of_the_tensors(dtype):
     normal = D.Normal(wg.zeros(2, dtype), 2)
     assert {each.dtype for each in (normal.rsample(), normal.log_prob(1.0), normal.entropy())} == {dtype}
     assert D.Normal(T([1, 2]), 1).mean.dtype == wg.float32
+
+
+def test_autocast_scores_in_float32():
+    with wg.autocast():
+        score = D.Normal(wg.zeros((), wg.float16), 2**-9).log_prob(1.0)
+    assert score.dtype == wg.float32 and score.item() == pytest.approx(-131066.68)
+
+
+def test_large_terms_neither_cancel_nor_overflow_in_16_bits():
+    def results(a):
+        pairs = (D.Beta(a, a), D.Beta(a + 8, a)), (D.Gamma(a, 2 * a), D.Gamma(a + 8, 2 * a))
+        found = [each for p, q in pairs for each in (p.log_prob(0.5), p.entropy(), D.kl_divergence(p, q))]
+        return wg.stack([*found, D.Categorical(a.expand(900)).probs[0]])
+
+    narrow = results(T(90.0, wg.float16))
+    assert narrow.dtype == wg.float16
+    np.testing.assert_allclose(narrow.numpy(), results(T(90.0)).numpy(), rtol=1e-3)
 
 
 def test_a_distribution_follows_its_parameter_as_that_is_trained():

@@ -20,6 +20,11 @@ normal_cdf = Formula("normal_cdf", "normal_cdf(a)", (lambda g, a: g * _DENSITY(a
 normal_quantile = Formula("normal_quantile", "normal_quantile(a)", (lambda g, y: g / _DENSITY(y),))
 
 
+def rounded(result: Tensor, *operands: Tensor) -> Tensor:
+    """A float32 result in the type of its operands. In 16 bits, its terms would have overflowed or cancelled."""
+    return result.astype(wg.result_type(*operands), copy=False)
+
+
 def softplus(x: Tensor) -> Tensor:
     return wg.logaddexp(x, 0.0)
 

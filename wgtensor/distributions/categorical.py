@@ -9,11 +9,12 @@ import wgtensor as wg
 from wgtensor import dtypes, random
 from wgtensor._tensor import Tensor
 from wgtensor.distributions import constraints
-from wgtensor.distributions._special import softplus, strictly_inside, weighted
+from wgtensor.distributions._special import rounded, softplus, strictly_inside, weighted
 from wgtensor.distributions.distribution import Family
 from wgtensor.kernels.core import ArrayLike
 from wgtensor.layout import Shape
 from wgtensor.ops.op import wide
+from wgtensor.ops.pytorch.meanings import unwrapped
 from wgtensor.ops.raw import require
 
 #: Past this many pairs of a draw and a category, a search of the cumulative probabilities is cheaper.
@@ -114,7 +115,10 @@ class _Categories(_Outcomes):
         (given,) = self._floats(self._either(probs, logits))
         if not given.ndim or not given.shape[-1]:
             raise ValueError(f"{self._name}: {self._form} needs a last axis of categories, not shape {given.shape}")
-        self._parameter = wg.log_softmax(given) if probs is None else given / given.sum(-1, keepdims=True)
+        if probs is None:
+            self._parameter = wg.log_softmax(given)
+        else:
+            self._parameter = rounded(given / wide(given).sum(-1, keepdims=True), given)
         self._set_up(given.shape[:-1], given.shape[-1:] * self._is_one_hot, validate_args)
         # Normalising turns every fault into NaN, except a negative probability.
         if self._validate_args and probs is None:
@@ -187,7 +191,9 @@ class Categorical(_Categories):
     def log_prob(self, value: ArrayLike) -> Tensor:
         indices = self._value(value).astype(dtypes.int32, copy=False)
         # So that a bad index raises the check's error, and not the lookup's.
-        return self._log_prob_at(wg.clip(indices, 0, self.param_shape[-1] - 1) if self._validate_args else indices)
+        if self._validate_args:
+            return self._log_prob_at(wg.clip(indices, 0, self.param_shape[-1] - 1))
+        return self._log_prob_at(unwrapped(f"{self._name}.log_prob", indices, self.param_shape[-1], -1))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._enumerated(wg.arange(self.param_shape[-1]), expand)

@@ -11,6 +11,7 @@ import wgtensor as wg
 from wgtensor import dtypes, layout
 from wgtensor._tensor import Tensor
 from wgtensor.distributions.constraints import Constraint, _Described
+from wgtensor.graph.modes import autocast_mode
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.layout import Shape
 from wgtensor.ops.raw import require
@@ -177,10 +178,10 @@ class Family(Distribution):
         return [each if each.shape == shape else wg.broadcast_to(each, shape) for each in tensors]
 
     def _floats(self, *given: ArrayLike) -> list[Tensor]:
-        """Float tensors of one type, which Python numbers do not decide."""
+        """Float tensors of one type, which Python numbers do not decide. Under `autocast` it is float32."""
         tensors = [as_float(each, self._name) for each in given]
         types = [each.dtype for each, raw in zip(tensors, given, strict=True) if type(raw) not in (int, float, bool)]
-        dtype = functools.reduce(dtypes.promote, types) if types else dtypes.float32
+        dtype = functools.reduce(dtypes.promote, types) if types and not autocast_mode.get() else dtypes.float32
         return [each.astype(dtype, copy=False) for each in tensors]
 
     def _number(self, value: ArrayLike, like: Tensor, is_checked: bool = True) -> Tensor:

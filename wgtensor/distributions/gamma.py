@@ -9,9 +9,10 @@ from wgtensor import random
 from wgtensor._tensor import Tensor
 from wgtensor.distributions import constraints
 from wgtensor.distributions._gamma_integrals import gamma_cdf, log_gamma_draws
-from wgtensor.distributions._special import digamma, log_gamma, smallest, strictly_inside, weighted_log
+from wgtensor.distributions._special import digamma, log_gamma, rounded, smallest, strictly_inside, weighted_log
 from wgtensor.distributions.distribution import Family
 from wgtensor.kernels.core import ArrayLike
+from wgtensor.ops.op import wide
 
 
 class Exponential(Family):
@@ -79,16 +80,16 @@ class Gamma(Family):
         return wg.clip(x, smallest(self.rate.dtype)).astype(self.rate.dtype, copy=False)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        a, x = self.concentration, self._number(value, self.rate)
-        return a * wg.log(self.rate) + weighted_log(a - 1, x) - self.rate * x - log_gamma(a)
+        a, rate, x = wide(self.concentration), wide(self.rate), self._number(value, self.rate)
+        return rounded(a * wg.log(rate) + weighted_log(a - 1, wide(x)) - rate * x - log_gamma(a), self.rate, x)
 
     def cdf(self, value: ArrayLike) -> Tensor:
         x = self.rate * self._number(value, self.rate)
         return gamma_cdf(self.concentration, x).astype(x.dtype, copy=False)
 
     def entropy(self) -> Tensor:
-        a = self.concentration
-        return a - wg.log(self.rate) + log_gamma(a) + (1 - a) * digamma(a)
+        a = wide(self.concentration)
+        return rounded(a - wg.log(wide(self.rate)) + log_gamma(a) + (1 - a) * digamma(a), self.rate)
 
 
 class Dirichlet(Family):
@@ -105,10 +106,12 @@ class Dirichlet(Family):
         self._set_up(shape[:-1], shape[-1:], validate_args, concentration=concentration)
 
     def _log_normalizer(self) -> Tensor:
-        return log_gamma(self.concentration).sum(-1) - log_gamma(self.concentration.sum(-1))
+        a = wide(self.concentration)
+        return log_gamma(a).sum(-1) - log_gamma(a.sum(-1))
 
     def _mean_logs(self) -> Tensor:
-        return digamma(self.concentration) - digamma(self.concentration.sum(-1, keepdims=True))
+        a = wide(self.concentration)
+        return digamma(a) - digamma(a.sum(-1, keepdims=True))
 
     @property
     def mean(self) -> Tensor:
@@ -133,11 +136,12 @@ class Dirichlet(Family):
         return strictly_inside(shares.astype(dtype, copy=False), smallest(dtype))
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        x = self._number(value, self.concentration)
-        return weighted_log(self.concentration - 1, x).sum(-1) - self._log_normalizer()
+        a, x = self.concentration, self._number(value, self.concentration)
+        return rounded(weighted_log(wide(a) - 1, wide(x)).sum(-1) - self._log_normalizer(), a, x)
 
     def entropy(self) -> Tensor:
-        return self._log_normalizer() - ((self.concentration - 1) * self._mean_logs()).sum(-1)
+        a = self.concentration
+        return rounded(self._log_normalizer() - ((wide(a) - 1) * self._mean_logs()).sum(-1), a)
 
 
 class Beta(Family):
@@ -173,7 +177,8 @@ class Beta(Family):
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         x = self._number(value, self.concentration1)
-        return self._pair.log_prob(wg.stack([x, 1 - x], -1))
+        pair = self._pair
+        return rounded(pair.log_prob(wg.stack([x, 1 - wide(x)], -1)), pair.concentration, x)
 
     def entropy(self) -> Tensor:
         return self._pair.entropy()

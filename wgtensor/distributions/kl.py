@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import wgtensor as wg
 from wgtensor import linalg
 from wgtensor._tensor import Tensor
-from wgtensor.distributions._special import digamma, log_gamma, sum_last
+from wgtensor.distributions._special import digamma, log_gamma, rounded, sum_last
 from wgtensor.distributions.categorical import Bernoulli, Categorical, OneHotCategorical
 from wgtensor.distributions.distribution import Distribution
 from wgtensor.distributions.gamma import Beta, Dirichlet, Exponential, Gamma
@@ -19,6 +19,7 @@ from wgtensor.distributions.multivariate_normal import MultivariateNormal
 from wgtensor.distributions.normal import Laplace, Normal, Uniform
 from wgtensor.distributions.transformed_distribution import TransformedDistribution
 from wgtensor.distributions.transforms import are_same
+from wgtensor.ops.op import wide
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Tensor])
 
@@ -109,14 +110,16 @@ def _exponential(p: Exponential, q: Exponential) -> Tensor:
 
 @register_kl(Gamma, Gamma)
 def _gamma(p: Gamma, q: Gamma) -> Tensor:
-    a, b, ratio = p.concentration, q.concentration, q.rate / p.rate
-    return log_gamma(b) - log_gamma(a) + (a - b) * digamma(a) + a * (ratio - 1) - b * wg.log(ratio)
+    a, b, ratio = wide(p.concentration), wide(q.concentration), wide(q.rate) / p.rate
+    divergence = log_gamma(b) - log_gamma(a) + (a - b) * digamma(a) + a * (ratio - 1) - b * wg.log(ratio)
+    return rounded(divergence, p.rate, q.rate)
 
 
 @register_kl(Dirichlet, Dirichlet)
 def _dirichlet(p: Dirichlet, q: Dirichlet) -> Tensor:
     _check_sizes(p.event_shape, q.event_shape)
-    return q._log_normalizer() - p._log_normalizer() + ((p.concentration - q.concentration) * p._mean_logs()).sum(-1)
+    a, b = p.concentration, q.concentration
+    return rounded(q._log_normalizer() - p._log_normalizer() + ((wide(a) - b) * p._mean_logs()).sum(-1), a, b)
 
 
 @register_kl(Beta, Beta)

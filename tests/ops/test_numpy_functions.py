@@ -110,6 +110,7 @@ def test_statistics(line):
     xp.interp(odd, rising, m[0], -7, 7), xp.interp(rising, rising, m[0], -7, 7), xp.interp(2, [1], [5])
     xp.interp(9 * m, x[:6], z[0], period=2.5), xp.interp([0, 1, 1.5, 2, 3], [0, 1, 1, 2, 2], ints[:5])
     xp.interp([0, 0.5, 1, 1.5, 2.5, 3], [0, 1, 2, 3], [1, np.inf, np.inf, 2])
+    xp.interp(ints + 1700000000, [1700000000, 1700000100], [0, 1]), xp.interp(huge, [-(2**31), 2**31 - 1], [1, 2])
     xp.gradient(m, 0.5), xp.gradient(m, 2.0, rising, edge_order=2), xp.gradient(cube, axis=(2, 1), edge_order=2)
     xp.gradient(ints), xp.gradient(half), xp.gradient(z, axis=1), xp.gradient(holes[0], [0, 2, 4, 6, 8])
     xp.gradient(m, 1e9 + np.array([0, 1, 3, 4]), axis=0), xp.gradient(x[:2])

@@ -40,7 +40,10 @@ def interp(
     [5.0, 30.0]
     """
     op = "interp"
-    x, xp, fp = wide(as_float(x, op)), wide(as_float(xp, op)), wide(as_tensor(fp, op))
+    x, xp, fp = as_tensor(x, op), as_tensor(xp, op), wide(as_tensor(fp, op))
+    # Integer coordinates, such as timestamps, may differ only in digits that float32 lacks.
+    if x.dtype is not xp.dtype or x.dtype.kind not in "iu" or period is not None:
+        x, xp = wide(as_float(x, op)), wide(as_float(xp, op))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"{op}: xp and fp must be vectors of one length, not shapes {xp.shape} and {fp.shape}")
     if period is not None:
@@ -55,11 +58,17 @@ def interp(
     (x0, f0), (x1, f1) = (
         (gather(op, xp, rows), gather(op, fp, rows)) for rows in (clip(passed - 1, 0), clip(passed, max=xp.size - 1))
     )
-    share, rise = (inside - x0) / where(x1 == x0, 1.0, x1 - x0), f1 - f0
+    share, rise = _distance(x0, inside) / where(x1 == x0, 1.0, _distance(x0, x1)), f1 - f0
     # Beside an infinity, the difference would give NaN.
     out = where(isfinite(rise), f0 + share * rise, where(share == 0, f0, f0 * (1 - share) + f1 * share))
     out = where(x < xp[0, ...], fp[0, ...] if left is None else left, out)
     return out if right is None else where(x > xp[-1, ...], right, out)
+
+
+def _distance(low: Tensor, high: Tensor) -> Tensor:
+    if dtypes.is_float(low.dtype):
+        return high - low
+    return wide(astype(high, dtypes.uint32) - astype(low, dtypes.uint32))
 
 
 def _steps(coordinates: ArrayLike, axis: int, op: str) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgtensor import layout
-from wgtensor.dtypes import is_float
+from wgtensor.dtypes import complex64, is_float, not_for_complex
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.kernels.windows import PerAxis, per_axis
 from wgtensor.layout import Shape
@@ -53,6 +53,8 @@ def interpolate(
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
     x = as_tensor(input, _NAME)
+    if x.dtype is complex64:
+        raise not_for_complex(_NAME)
     _check_mode(x.shape, mode, align_corners, antialias)
     lengths = x.shape[2:]
     sizes, steps = _sizes_and_steps(lengths, size, scale_factor, bool(recompute_scale_factor))

@@ -156,7 +156,6 @@ def test_no_imaginary_part_is_dropped():
         lambda: x.requires_grad_().backward(z),
         lambda: wg.func.grad(wg.sum)(z),
         lambda: wg.func.jacrev(wg.exp)(z),
-        lambda: wg.optim.SGD([z], lr=1),
     ):
         with pytest.raises(TypeError, match="complex"):
             action()

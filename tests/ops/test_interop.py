@@ -55,7 +55,7 @@ def test_numpy_functions_run_ours_and_keep_gradients(step, gradient):
     assert x.grad.tolist() == gradient
 
 
-@pytest.mark.parametrize("step", [np.linalg.eig, np.fft.fft, np.i0, np.cbrt, np.add.reduce])
+@pytest.mark.parametrize("step", [np.linalg.eig, np.roots, np.i0, np.spacing, np.add.reduce])
 def test_other_numpy_functions_refuse(step):
     with pytest.raises(TypeError, match=r"no counterpart.*tensor.numpy\(\)"):
         step(wg.ones((2, 2)))

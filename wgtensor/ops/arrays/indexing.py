@@ -34,17 +34,15 @@ __all__ = ["put_along_axis", "scatter_add", "take", "take_along_axis"]
 
 @public_op
 def getitem(self: Tensor, key: Any) -> Tensor:
-    """`self[key]`, as in NumPy. Slices give views; arrays, masks, and an integer for every axis give copies."""
+    """`x[key]`, as in NumPy. Slices give views; arrays, masks, and an integer for every axis give copies."""
     subscript = parse(key, self._layout.shape)
     through, within = view_layouts(self._layout, subscript.basic)
     if not subscript.arrays:
         out = Window("indexing", through, within)(self)
-        # NumPy gives a scalar here, on which `self[0], self[1] = self[1], self[0]` relies.
+        # NumPy gives a scalar here, on which `x[0], x[1] = x[1], x[0]` relies.
         if not through.shape and Ellipsis not in subscript.basic:
             out = copy(out)
-            out._view_advice = (
-                "self[i] is a copy of one element, as in NumPy; write self[i, ...] or self[i : i + 1] for a view"
-            )
+            out._view_advice = "x[i] is a copy of one element, as in NumPy; write x[i, ...] or x[i : i + 1] for a view"
         return out
     table = self if through is self._layout else Window("indexing", through, within)(self)
     rows, axes, is_unique = _rows(subscript, table.shape, "indexing")
@@ -53,7 +51,7 @@ def getitem(self: Tensor, key: Any) -> Tensor:
 
 @public_op
 def setitem(self: Tensor, key: Any, value: ArrayLike) -> None:
-    """`self[key] = value`, as in NumPy. Where an index is repeated, the last value wins."""
+    """`x[key] = value`, as in NumPy. Where an index is repeated, the last value wins."""
     op = "assignment"
     subscript = parse(key, self._layout.shape)
     through, within = view_layouts(self._layout, subscript.basic)

@@ -27,6 +27,7 @@ LINES = {
         x.var(dim=0, correction=0), x.var(dim=0, keepdims=True)
         x.median(), x.median(dim=1), t.median(x, dim=0, keepdim=True), tied[2:].median(1)
         t.nanmedian(tied[2:], dim=1), t.gradient(x, dim=0)[0], t.cdist(x, y), t.cdist(x, x, p=1)
+        t.linalg.matrix_norm(cube, dim=(0, 2)), x.detach().half().softmax(dim=0, dtype=t.float32)
         x.norm(), x.norm(dim=1, keepdim=True), t.norm(x, p=1, dim=0), t.linalg.norm(x, dim=1), x.cumsum(dim=1)
     """,
     "order": """

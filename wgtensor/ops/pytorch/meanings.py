@@ -13,9 +13,11 @@ from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.ops.arrays import indexing, manipulation, repetition, searching, selection, sorting
 from wgtensor.ops.batching import levels_of
 from wgtensor.ops.keywords import as_axis, in_pytorch
+from wgtensor.ops.linalg import norms
 from wgtensor.ops.math import calculus, elementwise, logic, rounding
+from wgtensor.ops.neural import softmax
 from wgtensor.ops.reducing import nans, reductions, statistics
-from wgtensor.ops.views import broadcast_to, reshape
+from wgtensor.ops.views import astype, broadcast_to, reshape
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -133,6 +135,21 @@ def _with_bessel(spread: Callable[..., Tensor]) -> None:
 
 _with_bessel(reductions.var)
 _with_bessel(reductions.std)
+
+
+def _with_dtype(normalize: Callable[..., Tensor]) -> None:
+    @in_pytorch(normalize)
+    def meaning(x: ArrayLike, /, dim: int = -1, *, dtype: Any) -> Tensor:
+        return normalize(x if dtype is None else astype(x, dtype, copy=False), dim)
+
+
+_with_dtype(softmax.softmax)
+_with_dtype(softmax.log_softmax)
+
+
+@in_pytorch(norms.matrix_norm)
+def _matrix_norm(x: ArrayLike, /, ord: Any = "fro", dim: Sequence[int] = (-2, -1), keepdim: bool = False) -> Tensor:
+    return norms.norm(x, ord, dim, keepdim)
 
 
 @in_pytorch(sorting.sort)

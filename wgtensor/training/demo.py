@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import wgtensor as wg
 from wgtensor import models
+from wgtensor.training.data.tokenizers import Tokenizer
+from wgtensor.training.sampling import sample_text
 
 _SHARED = {"heads": 4, "warmup": 100, "schedule": "cosine", "clip": 1.0, "sample_tokens": 400}
 #: About two minutes on two cores. With so little arithmetic to spend, many small steps learn the most.
-_ON_SOFTWARE = {"layers": 2, "width": 64, "batch_size": 8, "seq_len": 32, "steps": 1000, "learning_rate": 4e-3}
-_ON_SOFTWARE |= {"val_every": 200, "val_batches": 8, "sample_every": 1000}
+_ON_SOFTWARE = {"layers": 2, "width": 64, "batch_size": 8, "seq_len": 32, "steps": 800, "learning_rate": 4e-3}
+_ON_SOFTWARE |= {"val_every": 200, "val_batches": 8, "sample_every": 800}
 #: The text is short, so a larger model or a longer run would only learn it by heart.
 _ON_A_GPU = {"layers": 4, "width": 128, "batch_size": 16, "seq_len": 128, "steps": 3000, "learning_rate": 3e-3}
 _ON_A_GPU |= {"weight_decay": 0.1, "val_every": 500, "val_batches": 8, "sample_every": 3000}
 
-#: So small a model spells better when it takes fewer chances.
-DEMO_TEMPERATURE = 0.6
+_OPENING, _LINE_TOKENS = "The ", 80
+# So small a model spells better when it takes fewer chances.
+_TEMPERATURE = 0.5
 
 # Larger embeddings stay legible among what the blocks add to them.
 _EMBEDDING_GAIN = 3.0
@@ -57,3 +62,14 @@ def look_back(model: models.GPT2) -> None:
         for head in range(config.n_head):
             cos, sin = (np.diag(wave(rates * (head + 1))) for wave in (np.cos, np.sin))
             queries[head, :used] = gain * np.block([[cos, sin], [-sin, cos]]) @ np.eye(used, width)
+
+
+def sample_lines(model: models.LanguageModel, tokenizer: Tokenizer | None, count: int, seed: int) -> Iterator[str]:
+    """Lines that each start a sentence. One long sample would get stuck in the documentation's tables."""
+    for start in range(0, count, _LINE_TOKENS):
+        length = min(_LINE_TOKENS, count - start)
+        line = sample_text(
+            model, tokenizer, _OPENING, length, stops_at_end=False, seed=seed ^ start, temperature=_TEMPERATURE
+        )
+        yield "\n" * (start > 0) + _OPENING
+        yield from itertools.takewhile(lambda piece: "\n" not in piece, line)

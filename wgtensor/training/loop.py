@@ -14,7 +14,7 @@ import wgtensor as wg
 from wgtensor import Tensor, distributed, models
 from wgtensor.errors import format_bytes
 from wgtensor.training.data.tokenizers import Tokenizer
-from wgtensor.training.demo import DEMO_TEMPERATURE
+from wgtensor.training.demo import sample_lines
 from wgtensor.training.feeding import Feed, Step
 from wgtensor.training.reporting import Reporter, StepReport
 from wgtensor.training.request import Callback
@@ -235,9 +235,11 @@ class Loop:
         # A seed of its own keeps the sample from changing the run.
         count, seed = self._settings.sample_tokens, (self._settings.seed << 32) + self._progress.step
         if isinstance(model := self._trainer.model, models.LanguageModel):
-            warmth = DEMO_TEMPERATURE if self._settings.model == DEMO else 1.0
             with wg.autocast(self._trainer.is_mixed):
-                text = sample_text(model, self._tokenizer, "", count, stops_at_end=False, seed=seed, temperature=warmth)
+                if self._settings.model == DEMO and not (self._settings.data or self._settings.train_tokens):
+                    text = sample_lines(model, self._tokenizer, count, seed)
+                else:
+                    text = sample_text(model, self._tokenizer, "", count, stops_at_end=False, seed=seed)
                 self._reporter.sample(itertools.takewhile(lambda piece: not self.stop.signal, text))
 
     def _summarise(self) -> None:

@@ -143,6 +143,7 @@ def chain(x, depth):
     return x
 
 
+@pytest.mark.slow
 def test_a_graph_100_000_ops_deep_runs_backward_and_is_freed():
     def nodes():
         return sum(type(each) is Node for each in gc.get_objects())

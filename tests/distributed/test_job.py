@@ -15,6 +15,7 @@ def test_exchanges_between_three_ranks():
     assert mpiexec(["-m", "tests.distributed.on_every_rank"], ranks=3).stdout == "passed on 3 ranks\n"
 
 
+@pytest.mark.slow
 def test_the_example_learns_as_one_process_does():
     alone, together = (mpiexec(["examples/data_parallel.py"], ranks=ranks).stdout for ranks in (1, 2))
     expected, found = ([float(each) for each in re.findall(r"loss (\S+)", out)] for out in (alone, together))

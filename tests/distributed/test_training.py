@@ -82,6 +82,7 @@ def test_the_loss_on_chats_is_one_mean_over_all_ranks(tmp_path, monkeypatch):
     assert_ranks_agree(tmp_path, exchanges=4)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_fails_the_job_and_the_run_resumes_exactly(whole, tmp_path):
     train(tmp_path, f"{SHARED_RUN} -n 2", "os.kill(os.getpid(), signal.SIGKILL)", succeeds=False)
     assert "resuming after step 2" in train(tmp_path, "train --resume").stdout
@@ -89,6 +90,7 @@ def test_a_killed_rank_fails_the_job_and_the_run_resumes_exactly(whole, tmp_path
     assert (tmp_path / "run/model.safetensors").read_bytes() == (whole[0] / "run/model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_rank_stops_all_after_a_save(whole, tmp_path):
     job = train(tmp_path, SHARED_RUN, "os.kill(os.getpid(), signal.SIGTERM)", succeeds=False)
     assert "saved the checkpoint of step 4" in job.stdout and "mpiexec -n 2 wgtensor train" in job.stdout
@@ -96,6 +98,7 @@ def test_sigterm_to_one_rank_stops_all_after_a_save(whole, tmp_path):
     assert job.returncode == 128 + signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_a_nan_on_one_rank_stops_all_before_it_reaches_the_weights(tmp_path):
     job = train(tmp_path, f"{SHARED_RUN} -n 3", "self.model.ln_f.bias.grad = wg.full((16,), np.nan)", succeeds=False)
     assert job.stderr.count("step 4: the gradient is non-finite") == 1 and "step 3 is intact" in job.stderr

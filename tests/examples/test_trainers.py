@@ -94,6 +94,7 @@ def test_embedding_model_refuses_a_bad_file(tmp_path, contents, message):
         example("embedding_lm")["main"]([str(tmp_path / "text")])
 
 
+@pytest.mark.slow
 def test_recurrent_network_learns_with_a_changing_graph(capsys):
     example("recurrent")["main"]([])
     printed = capsys.readouterr().out

@@ -81,6 +81,7 @@ def test_every_tiling_on_fragments(profile, fragment):
     assert tilings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("profile", "dtype", "form"), [(APPLE, "f4", "nt"), (APPLE, "f2", "tn"), (INTEL_ARC, "f2", "nn")]
 )
@@ -121,6 +122,7 @@ def test_float32_fragments_leave_misaligned_operands_to_tiles():
         assert "matmul_tiled" in labels_of(lambda: check(wg.matmul, 37, 45, 21, "nt"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_matrices", [False, True])
 def test_all_tilings_give_the_same_bits(on_matrices):
     """A layer may run on whichever tiling is ready, so the order of the sums cannot depend on it."""

@@ -45,6 +45,7 @@ def test_gradients(record, data):
     harness.check_gradients(record, data.draw(record.calls))
 
 
+@pytest.mark.slow
 @each_record()
 @share(0.34)
 @given(data=st.data())
@@ -74,6 +75,7 @@ def test_gpu_kernels_with_split_bindings_and_grids(record, monkeypatch):
     assert any(spans) or stream.planner.dispatches == before
 
 
+@pytest.mark.slow
 @each_record()
 @share(0.25)
 @given(data=st.data())

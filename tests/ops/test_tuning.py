@@ -43,6 +43,7 @@ def stored_choices():
     return list(json.loads(tuning.cache_path().read_text())["choices"].values())
 
 
+@pytest.mark.slow
 def test_a_choice_is_stored_and_reused_and_changes_no_bit(new_process, monkeypatch):
     default, before = prefer_the_second_tiling(monkeypatch), multiply().numpy()
     with wg.autotune():
@@ -59,6 +60,7 @@ def test_a_choice_is_stored_and_reused_and_changes_no_bit(new_process, monkeypat
     np.testing.assert_array_equal(after.numpy(), before)
 
 
+@pytest.mark.slow
 def test_a_faster_candidate_with_another_result_is_refused(new_process, monkeypatch):
     default, run_plan = prefer_the_second_tiling(monkeypatch), product.run_plan
 

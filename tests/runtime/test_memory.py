@@ -121,6 +121,7 @@ def test_shapes_that_never_return_do_not_fill_the_cache():
     assert pool.peak_reserved < 3 * 400 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("wrap", ["wg.capture", ""], ids=["captured", "eager"])
 def test_memory_is_flat_over_ten_thousand_steps(wrap):

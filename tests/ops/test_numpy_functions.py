@@ -89,6 +89,7 @@ def test_histograms(line):
     xp.cov(m, fweights=ints[:5], aweights=w[:5]), xp.cov(m, aweights=w[:5], ddof=0), xp.cov(m + 1e4)
     xp.cov(z), xp.corrcoef(z), xp.cov(ints), xp.cov(x[:1])
     xp.corrcoef(x), xp.corrcoef(x, w), xp.corrcoef(m, rowvar=False), xp.corrcoef(x, 0 * x + 0.5)
+    xp.corrcoef(1e25 * x, 1e-25 * w), xp.corrcoef(1e-30 * z)
     xp.nanvar(holes, 1), xp.nanstd(holes, 0, ddof=1, keepdims=True), xp.nanvar(ints), xp.nanstd(half)
     xp.nanprod(holes, 1), xp.nancumsum(holes), xp.nancumprod(holes, 1)
     xp.nanargmax(holes), xp.nanargmin(holes[::2], 1, keepdims=True), xp.nanargmax(ints)

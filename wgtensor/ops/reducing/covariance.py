@@ -8,7 +8,7 @@ from wgtensor import dtypes
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.ops.arrays.manipulation import atleast_2d, concat, squeeze
 from wgtensor.ops.complexes import by_parts
-from wgtensor.ops.linalg.base import linalg_op
+from wgtensor.ops.linalg.base import binary_scale, linalg_op
 from wgtensor.ops.math.elementwise import clip, conj, real, sqrt
 from wgtensor.ops.op import wide
 from wgtensor.ops.raw import require
@@ -85,7 +85,9 @@ def cov(
 @linalg_op
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
     """Pearson's correlations of the variables that `cov` takes. They are NaN for a variable that is constant."""
-    out = cov(_variables("corrcoef", x, y, rowvar))
+    rows = _variables("corrcoef", x, y, rowvar)
+    # A variable's scale does not matter, and its square might leave float32's range.
+    out = cov(rows * (1.0 / binary_scale(rows.abs().max(1, keepdims=True))) if rows.size else rows)
     if not out.ndim:
         out = out / out
     else:

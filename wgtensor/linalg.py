@@ -2,11 +2,12 @@
 
 from wgtensor import _released
 from wgtensor.errors import LinAlgError
+from wgtensor.ops.linalg.determinants import det, slogdet
 from wgtensor.ops.linalg.factoring import cholesky, qr
 from wgtensor.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
 from wgtensor.ops.linalg.products import cross, diagonal, outer, trace
 from wgtensor.ops.linalg.ranks import lstsq, matrix_rank, pinv
-from wgtensor.ops.linalg.solving import det, inv, matrix_power, slogdet, solve, solve_triangular
+from wgtensor.ops.linalg.solving import inv, matrix_power, solve, solve_triangular
 from wgtensor.ops.linalg.spectra import eigh, eigvalsh, svd, svdvals
 from wgtensor.ops.products.contractions import tensordot, vecdot
 from wgtensor.ops.products.matmul import matmul

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import wgtensor as wg
-from tests.ops.test_complex import check_gradients, random
 from tests.ops.test_interop import signature_faults
 from tests.runtime.scripts import run
 
@@ -53,29 +52,6 @@ def test_complex_cases_in_which_numpy_departs_from_the_standard():
     found = wg.expm1([complex(-inf, inf), complex(inf, 0), complex(inf, nan), complex(nan, 0)]).numpy()
     np.testing.assert_array_equal([found.real, found.imag], [[-1, inf, inf, nan], [0, 0, nan, 0]])
     assert np.isnan(wg.sign([complex(inf, nan), complex(0, nan)]).numpy().view("f4")).all()
-
-
-def hermitian(a):
-    return a @ a.conj().mT + 2 * np.eye(3, dtype="f4")
-
-
-COMPLEX_LINALG = {
-    "solves": lambda xp, a: xp.solve(hermitian(a) + 1j, a[0]),
-    "cholesky": lambda xp, a: xp.cholesky(hermitian(a)) + xp.cholesky(hermitian(a), upper=True),
-    "spectra": lambda xp, a: xp.svdvals(a) + xp.eigvalsh(hermitian(a), "U") + xp.matrix_norm(a, ord="nuc")[:, None],
-    "ranks": lambda xp, a: xp.pinv(a) * xp.matrix_rank(a[:, [0, 1, 1]])[0],
-}
-
-
-@slow
-@pytest.mark.parametrize("name", COMPLEX_LINALG)
-def test_complex_matrices(name):
-    def function(a):
-        return COMPLEX_LINALG[name](wg.linalg if isinstance(a, wg.Tensor) else np.linalg, a)
-
-    a = random(2, 3, 4)
-    np.testing.assert_allclose(function(wg.tensor(a)).numpy(), function(a.astype("c16")), rtol=1e-4, atol=1e-5)
-    check_gradients(function, a)
 
 
 @slow

@@ -131,7 +131,7 @@ def test_bad_arguments_are_named():
     for call, error, message in [
         (lambda: linalg.solve(a, wg.ones(2)), ValueError, "solve: a right side of shape"),
         (lambda: linalg.solve(wg.ones((2, 3, 3)), wg.ones((4, 3, 1))), ValueError, "solve: "),
-        (lambda: linalg.eigh(a.astype(wg.complex64)), TypeError, "eigh.*complex"),
+        (lambda: linalg.eigh(a, "X"), ValueError, "eigh: UPLO"),
         (lambda: linalg.matrix_norm(a, ord=3), ValueError, "matrix_norm: ord"),
         (lambda: linalg.norm(a[0], "fro"), ValueError, "norm: ord"),
         (lambda: linalg.qr(a, mode="raw"), ValueError, "qr: mode"),
@@ -186,13 +186,15 @@ def test_numpy_functions_dispatch_and_agree():
 
 @slow
 @pytest.mark.parametrize("shape", [(0, 0), (0, 3, 3), (2, 0, 3), (3, 0)], ids=str)
-def test_empty_matrices(shape):
-    x = np.zeros(shape, "f4")
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_empty_matrices(shape, dtype):
+    x = np.zeros(shape, dtype)
     names = "qr svd svdvals pinv matrix_norm" + " cholesky inv det slogdet eigh" * (shape[-1] == shape[-2])
     for name in names.split():
         actual, expected = getattr(linalg, name)(x), getattr(np.linalg, name)(x)
         for pair in zip(actual, expected, strict=True) if isinstance(actual, tuple) else [(actual, expected)]:
             assert_close(*pair)
+            assert pair[0].dtype == pair[1].dtype
 
 
 @slow

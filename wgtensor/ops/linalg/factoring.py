@@ -10,11 +10,14 @@ from wgtensor.kernels import elimination
 from wgtensor.kernels.core import ArrayLike, filled
 from wgtensor.kernels.householder import Reflections
 from wgtensor.kernels.matrices import stacked
-from wgtensor.ops.arrays.creation import tril, triu, zeros
+from wgtensor.ops.arrays.creation import eye, tril, triu, zeros
 from wgtensor.ops.arrays.manipulation import concat
-from wgtensor.ops.linalg.base import MatrixOp, as_any_matrices, as_matrices, linalg_op
+from wgtensor.ops.linalg.base import MatrixOp, adjoint, as_matrices, linalg_op
 from wgtensor.ops.linalg.embedding import through_embedding
 from wgtensor.ops.linalg.solving import solved
+from wgtensor.ops.linalg.unitary import ComplexReflections
+from wgtensor.ops.math.elementwise import real
+from wgtensor.ops.math.logic import where
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
@@ -26,8 +29,10 @@ class QRResult(NamedTuple):
 
 
 def mirrored(x: Tensor) -> Tensor:
-    """The symmetric matrix that has the lower triangle of `x`."""
-    return tril(x) + tril(x, -1).mT
+    """The symmetric or Hermitian matrix that has the lower triangle of `x`."""
+    if x.dtype is complex64:
+        x = where(eye(x.shape[-1], dtype=bool), real(x), x)
+    return tril(x) + adjoint(tril(x, -1))
 
 
 class _Cholesky(MatrixOp):
@@ -51,10 +56,14 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
     >>> wg.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
     """
-    x = as_any_matrices(x, "cholesky", square=True)
+    x = as_matrices(x, "cholesky", square=True)
     x, factor = x.mT if upper else x, _Cholesky("cholesky")
     lower = through_embedding(factor, x, is_hermitian=True) if x.dtype is complex64 else factor(x)
     return lower.mT if upper else lower
+
+
+def _reflections(a: Tensor) -> Reflections | ComplexReflections:
+    return (ComplexReflections if a.dtype is complex64 else Reflections)(stacked(a))
 
 
 class _QR(MatrixOp):
@@ -63,14 +72,14 @@ class _QR(MatrixOp):
     __slots__ = ()
 
     def run(self, a: Tensor) -> tuple[Tensor, Tensor]:
-        factors, columns = Reflections(stacked(a)), a.shape[-1]
+        factors, columns = _reflections(a), a.shape[-1]
         return factors.q().reshape(a.shape), factors.r.copy().reshape(*a.shape[:-2], columns, columns)
 
     def gradients(self, gradient: Any, /, q: Tensor, r: Tensor) -> Sequence[Tensor]:
         to_q, to_r = gradient
-        inner = (0.0 if to_r is None else r @ triu(to_r).mT) - (0.0 if to_q is None else to_q.mT @ q)
+        inner = (0.0 if to_r is None else r @ adjoint(triu(to_r))) - (0.0 if to_q is None else adjoint(to_q) @ q)
         total = q @ mirrored(inner) + (0.0 if to_q is None else to_q)  # type: ignore[arg-type]
-        return (solved(self.name, r, total.mT, upper=True).mT,)
+        return (adjoint(solved(self.name, r, adjoint(total), upper=True)),)
 
 
 class _Complement(MatrixOp):
@@ -80,10 +89,10 @@ class _Complement(MatrixOp):
     keeps_inputs = 1
 
     def run(self, q: Tensor) -> Tensor:
-        return Reflections(stacked(q)).complement().reshape(*q.shape[:-1], q.shape[-2] - q.shape[-1])
+        return _reflections(q).complement().reshape(*q.shape[:-1], q.shape[-2] - q.shape[-1])
 
     def gradients(self, gradient: Tensor, /, q: Tensor, rest: Tensor) -> Sequence[Tensor]:
-        return (-(rest @ (gradient.mT @ q)),)
+        return (-(rest @ (adjoint(gradient) @ q)),)
 
 
 def completed(op: str, q: Tensor) -> Tensor:
@@ -94,7 +103,7 @@ def completed(op: str, q: Tensor) -> Tensor:
 def qr(x: ArrayLike, /, mode: str = "reduced") -> Any:
     """`(Q, R)`: orthonormal columns and an upper triangle whose product is `x`.
 
-    `mode` "complete" makes `Q` square, and "r" returns `R` alone. The diagonal of `R` may have either sign.
+    `mode` "complete" makes `Q` square, and "r" returns `R` alone. The diagonal of `R` is real, with either sign.
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f'qr: mode must be "reduced", "complete" or "r", not {mode!r}')
@@ -102,7 +111,7 @@ def qr(x: ArrayLike, /, mode: str = "reduced") -> Any:
     *stack, rows, columns = x.shape
     q, r = _QR("qr")(x[..., :rows])
     if columns > rows:
-        r = concat([r, q.mT @ x[..., rows:]], axis=-1)
+        r = concat([r, adjoint(q) @ x[..., rows:]], axis=-1)
     elif columns < rows and mode == "complete":
         q, r = completed("qr", q), concat([r, zeros((*stack, rows - columns, columns))], axis=-2)
     return r if mode == "r" else QRResult(q, r)

@@ -10,7 +10,7 @@ from wgtensor.errors import LinAlgError
 from wgtensor.kernels.core import ArrayLike, as_float, as_tensor
 from wgtensor.layout import Axes, Shape
 from wgtensor.ops.arrays.manipulation import moveaxis
-from wgtensor.ops.linalg.base import as_any_matrices, binary_scale, check_matrices, linalg_op
+from wgtensor.ops.linalg.base import as_matrices, binary_scale, check_matrices, linalg_op
 from wgtensor.ops.linalg.solving import inv
 from wgtensor.ops.linalg.spectra import singular_values
 from wgtensor.ops.math.logic import where
@@ -55,7 +55,7 @@ def _vector_norm(op: str, x: Tensor, axes: Shape, order: Any) -> Tensor:
 def _matrix_norm(op: str, given: Tensor, order: Any) -> Tensor:
     """In float32, over the last two axes, which are dropped."""
     if order in (2, -2, "nuc"):
-        values = singular_values(op, as_any_matrices(given, op))
+        values = singular_values(op, as_matrices(given, op))
         return values.sum(-1) if order == "nuc" else (values[..., :1] if order == 2 else values[..., -1:]).sum(-1)
     x = wide(_real(given, op))
     if order in ("fro", "f"):
@@ -111,7 +111,7 @@ def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, kee
 @linalg_op
 def cond(x: ArrayLike, /, p: float | str | None = None) -> Tensor:
     """The condition number: the `p` norm of `x` times that of its inverse. By default `p` is 2."""
-    x = as_any_matrices(x, "cond", square=p not in (None, 2, -2))
+    x = as_matrices(x, "cond", square=p not in (None, 2, -2))
     if p not in (None, 2, -2):
         return _matrix_norm("cond", x, p) * _matrix_norm("cond", inv(x), p)
     if not min(x.shape[-2:]):

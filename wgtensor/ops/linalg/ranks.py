@@ -10,8 +10,8 @@ from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels.core import ArrayLike, as_float, as_inexact
 from wgtensor.ops.arrays.creation import zeros
 from wgtensor.ops.batching import all_examples
-from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_any_matrices, as_matrices, linalg_op
-from wgtensor.ops.linalg.embedding import through_embedding
+from wgtensor.ops.linalg.base import EPSILON, MatrixOp, as_matrices, linalg_op
+from wgtensor.ops.linalg.embedding import embedded, joined_rows, split_rows, through_embedding, unpaired
 from wgtensor.ops.linalg.solving import right_sides
 from wgtensor.ops.linalg.spectra import singular_values, thin_svd
 from wgtensor.ops.op import wide
@@ -73,7 +73,7 @@ def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | N
     """
     if rcond is not None and rtol is not None:
         raise ValueError("pinv: give rtol or rcond, not both")
-    x = as_any_matrices(x, "pinv")
+    x = as_matrices(x, "pinv")
     if x.dtype is complex64:
         share = next(each for each in (rtol, rcond, max(x.shape[-2:]) * EPSILON) if each is not None)
         return through_embedding(lambda twin: pinv(twin, share), x)
@@ -87,7 +87,7 @@ def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLik
     if tol is not None and rtol is not None:
         raise ValueError(f"{op}: give tol or rtol, not both")
     x = as_inexact(x, op).detach()
-    x = as_any_matrices(x.reshape(1, x.size) if x.ndim < 2 else x, op)
+    x = as_matrices(x.reshape(1, x.size) if x.ndim < 2 else x, op)
     values = singular_values(op, x)
     return (_is_kept(op, x, values, rtol) if tol is None else values > as_float(tol, op)[..., None]).sum(-1)
 
@@ -101,10 +101,14 @@ def lstsq(a: ArrayLike, b: ArrayLike, /, rcond: Any = None) -> LstsqResult:
     times the shorter side, or times 16 if that is more.
     """
     op = "lstsq"
-    a, b = as_matrices(a, op), wide(as_float(b, op))
+    a, b = as_matrices(a, op), wide(as_inexact(b, op))
     columns = right_sides(op, a, b)
     if rcond is None or (isinstance(rcond, int | float) and rcond < 0):
         rcond = max(min(a.shape[-2:]), 16) * EPSILON
+    if complex64 in (a.dtype, b.dtype):
+        x, residuals, rank, values = lstsq(embedded(a), split_rows(columns), rcond)
+        x = joined_rows(x)
+        return LstsqResult(x[..., 0] if b.ndim == 1 else x, residuals, (rank + 1) // 2, unpaired(values))
     left, right, values, is_kept = _inverse_factors(op, a, rcond)
     x = left @ (right @ columns.detach())
     if needs_grad(all_examples(a)) or needs_grad(all_examples(columns)):

@@ -1,23 +1,19 @@
-"""Linear systems, inverses and determinants."""
+"""Linear systems and inverses."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from wgtensor import layout
 from wgtensor.dtypes import complex64, float32
 from wgtensor.kernels import elimination
-from wgtensor.kernels.core import ArrayLike, as_inexact, as_tensor, compute, filled, overwrite
-from wgtensor.kernels.matrices import identities, stacked
-from wgtensor.kernels.reducer import reduce
+from wgtensor.kernels.core import ArrayLike, as_inexact, as_tensor, filled
+from wgtensor.kernels.matrices import stacked
 from wgtensor.ops.arrays.creation import eye, tril, triu
 from wgtensor.ops.linalg.base import (
-    EPSILON,
     MatrixOp,
-    as_any_matrices,
     as_matrices,
-    binary_scale,
     check_matrices,
     linalg_op,
 )
@@ -30,12 +26,7 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 
-class SlogdetResult(NamedTuple):
-    sign: Tensor
-    logabsdet: Tensor
-
-
-def _through_factors(op: str, lower: Tensor, upper: Tensor, order: Tensor, b: Tensor) -> Tensor:
+def through_factors(op: str, lower: Tensor, upper: Tensor, order: Tensor, b: Tensor) -> Tensor:
     return elimination.substitute(op, upper, elimination.substitute(op, lower, b, False, order), True)
 
 
@@ -58,7 +49,7 @@ class _Solve(MatrixOp):
         # A matrix that is broadcast is factored once.
         factors = elimination.lu(stacked(a))[:3]
         lower, upper, order = (stacked(x.reshape(a.shape[:-2] + x.shape[1:]), stack) for x in factors)
-        return _through_factors(self.name, lower, upper, order, stacked(b, stack)).reshape(shape)
+        return through_factors(self.name, lower, upper, order, stacked(b, stack)).reshape(shape)
 
     def gradients(self, gradient: Tensor, /, a: Tensor, x: Tensor) -> Sequence[Tensor]:
         to_b = _Solve(self.name, None if self.upper is None else not self.upper)(a.mT, gradient)
@@ -93,7 +84,7 @@ def solved(op: str, a: Tensor, b: ArrayLike, upper: bool | None = None) -> Tenso
     return x[..., 0] if b.ndim == 1 else x
 
 
-def _inverse(op: str, a: Tensor) -> Tensor:
+def inverted(op: str, a: Tensor) -> Tensor:
     return solved(op, a, eye(a.shape[-1]))
 
 
@@ -106,7 +97,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     >>> wg.linalg.solve([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0]).tolist()
     [1.0, 2.0]
     """
-    return solved("solve", as_any_matrices(x1, "solve", square=True), x2)
+    return solved("solve", as_matrices(x1, "solve", square=True), x2)
 
 
 @linalg_op
@@ -120,7 +111,7 @@ def solve_triangular(
         unitriangular: Takes the diagonal to be all ones.
     """
     op = "solve_triangular"
-    a, b = as_any_matrices(a, op, square=True), as_inexact(b, op)
+    a, b = as_matrices(a, op, square=True), as_inexact(b, op)
     if unitriangular:
         a = where(eye(a.shape[-1], dtype=bool), 1.0, a)
     if left:
@@ -131,7 +122,7 @@ def solve_triangular(
 @linalg_op
 def inv(x: ArrayLike, /) -> Tensor:
     """The inverse. A singular matrix raises `LinAlgError` by the next readback."""
-    return _inverse("inv", as_any_matrices(x, "inv", square=True))
+    return inverted("inv", as_matrices(x, "inv", square=True))
 
 
 @linalg_op
@@ -141,85 +132,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     x, n = check_matrices(as_tensor(x, op), op, square=True), layout.as_integer(n, op, "n")
     if n == 0:
         return eye(x.shape[-1], dtype=x.dtype).expand(x.shape).copy()
-    result = base = x if n > 0 else _inverse(op, as_any_matrices(x, op))
+    result = base = x if n > 0 else inverted(op, as_matrices(x, op))
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result.copy() if result is x else result
-
-
-def _pivots(a: Tensor) -> Tensor:
-    return elimination.lu(stacked(a)).pivots.reshape(a.shape[:-1]) if a.size else filled(a.shape[:-1], 1, float32)
-
-
-def _sign_and_log(pivots: Tensor) -> tuple[Tensor, Tensor]:
-    return compute("sign", "float_sign(x)", float32, x=pivots).prod(-1) + 0.0, pivots.abs().log().sum(-1)
-
-
-def _product(pivots: Tensor) -> Tensor:
-    """A partial product may leave float32's range though the whole does not. Logarithms then take over."""
-    sign, log = _sign_and_log(pivots)
-    code = "select(rough, exact, is_normal(exact))"
-    return compute("det", code, float32, exact=pivots.prod(-1), rough=sign * log.exp())
-
-
-class _Determinant(MatrixOp):
-    __slots__ = ()
-    keeps_inputs, keeps_results = 1, False
-
-    def run(self, a: Tensor) -> Tensor:
-        return _product(_pivots(a))
-
-    def gradients(self, gradient: Tensor, /, a: Tensor) -> Sequence[Tensor]:
-        return (gradient[..., None, None] * _Cofactors(self.name)(a),)
-
-
-class _Cofactors(MatrixOp):
-    """The determinant times the transposed inverse, which has a limit at a singular matrix."""
-
-    __slots__ = ()
-    keeps_inputs = 1
-
-    def run(self, a: Tensor) -> Tensor:
-        if not a.size:
-            return filled(a.shape, 0, float32)
-        matrices = stacked(a)
-        lower, upper, order, pivots = elimination.lu(matrices)
-        # A zero pivot is moved by a rounding error, which then cancels between the two factors.
-        nudge = binary_scale(reduce(matrices.abs(), "max", (1, 2)))[:, 0].clip(2.0**-60) * EPSILON
-        for each in (pivots, upper.diagonal(0, 1, 2)):
-            code = "select(x, with_sign(nudge, x), exponent_field(x) == 0u)"
-            overwrite(each, compute("nudge", code, float32, x=each, nudge=nudge))
-        inverse = _through_factors(self.name, lower, upper, order, identities(matrices.shape))
-        return (_product(pivots)[:, None, None] * inverse.mT).reshape(a.shape)
-
-    def gradients(self, gradient: Tensor, /, a: Tensor, out: Tensor) -> Sequence[Tensor]:
-        along = (gradient * out).sum((-2, -1), keepdims=True)
-        return (solved(self.name, a.mT, along * eye(a.shape[-1]) - gradient.mT @ out),)
-
-
-class _LogDeterminant(MatrixOp):
-    __slots__ = ()
-    keeps_inputs, keeps_results = 1, False
-
-    def run(self, a: Tensor) -> tuple[Tensor, Tensor]:
-        return _sign_and_log(_pivots(a))
-
-    def gradients(self, gradient: Any, /, a: Tensor) -> Sequence[Tensor]:
-        return (gradient[1][..., None, None] * _inverse(self.name, a.mT),)
-
-
-@linalg_op
-def det(x: ArrayLike, /) -> Tensor:
-    """The determinant. Where it would leave float32's range, use `slogdet`.
-
-    >>> wg.linalg.det([[1.0, 2.0], [4.0, 3.0]]).item()
-    -5.0
-    """
-    return _Determinant("det")(as_matrices(x, "det", square=True))
-
-
-@linalg_op
-def slogdet(x: ArrayLike, /) -> SlogdetResult:
-    """`(sign, logabsdet)`: the determinant's sign and the logarithm of its size. A singular matrix gives 0 and -inf."""
-    sign, log = _LogDeterminant("slogdet")(as_matrices(x, "slogdet", square=True))
-    return SlogdetResult(sign.detach(), log)

@@ -1,4 +1,4 @@
-"""Eigenvalues of symmetric matrices, and singular values."""
+"""Eigenvalues of symmetric and Hermitian matrices, and singular values."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from wgtensor.ops.arrays.creation import eye
 from wgtensor.ops.arrays.indexing import take_along_axis
 from wgtensor.ops.arrays.sorting import argsort
 from wgtensor.ops.batching import all_examples
-from wgtensor.ops.linalg.base import MatrixOp, as_any_matrices, as_matrices, binary_scale, linalg_op
+from wgtensor.ops.linalg.base import MatrixOp, adjoint, as_matrices, binary_scale, linalg_op
 from wgtensor.ops.linalg.embedding import embedded, unpaired
 from wgtensor.ops.linalg.factoring import completed, mirrored
+from wgtensor.ops.linalg.unitary import bidiagonal, phases, reflected, tridiagonal
 from wgtensor.ops.math.logic import where
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _skew(x: Tensor) -> Tensor:
-    return 0.5 * (x - x.mT)
+    return 0.5 * (x - adjoint(x))
 
 
 class _Eigh(MatrixOp):
@@ -71,7 +72,11 @@ class _Eigh(MatrixOp):
 
     def run(self, a: Tensor) -> tuple[Tensor, Tensor]:
         if not a.size:
-            return filled(a.shape[:-1], 0, float32), filled(a.shape, 0, float32)
+            return filled(a.shape[:-1], 0, float32), filled(a.shape, 0, a.dtype)
+        if a.dtype is complex64:
+            q, middle = tridiagonal(mirrored(stacked(a)))
+            values, vectors = self.run(middle)
+            return values.reshape(a.shape[:-1]), reflected(q, vectors, a.shape[-1]).reshape(a.shape)
         unit, fine, coarse = _normalised(mirrored(stacked(a)))
         basis = _polished(jacobi.rotate(self.name, unit, is_symmetric=True)[0])
         values = (basis @ unit * basis).sum(-1) / (basis * basis).sum(-1)
@@ -83,20 +88,21 @@ class _Eigh(MatrixOp):
         to_values, to_vectors = gradient
         terms = [] if to_values is None else [vectors * to_values[..., None, :]]
         if to_vectors is not None:
-            terms.append(vectors @ _over_gaps(_skew(vectors.mT @ to_vectors), values))
-        return (sum(terms[1:], terms[0]) @ vectors.mT,)
+            terms.append(vectors @ _over_gaps(_skew(adjoint(vectors) @ to_vectors), values))
+        return (sum(terms[1:], terms[0]) @ adjoint(vectors),)
 
 
 def _eigh(op: str, x: ArrayLike, triangle: str) -> EighResult:
     if triangle not in ("L", "U", "l", "u"):
         raise ValueError(f'{op}: UPLO must be "L" or "U", not {triangle!r}')
     x = as_matrices(x, op, square=True)
-    return EighResult(*_Eigh(op)(x if triangle in "Ll" else x.mT))
+    values, vectors = _Eigh(op)(x if triangle in "Ll" else adjoint(x))
+    return EighResult(values, vectors * phases(vectors) if x.dtype is complex64 and x.size else vectors)
 
 
 @linalg_op
 def eigh(x: ArrayLike, /, UPLO: str = "L") -> EighResult:
-    """`(eigenvalues, eigenvectors)` of a symmetric matrix, in ascending order. The vectors are columns.
+    """`(eigenvalues, eigenvectors)` of a symmetric or Hermitian matrix, in ascending order. The vectors are columns.
 
     It reads only the lower triangle, or the upper if `UPLO` is "U".
     """
@@ -110,7 +116,7 @@ def eigvalsh(x: ArrayLike, /, UPLO: str = "L") -> Tensor:
     >>> wg.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]).round(4).tolist()
     [1.0, 3.0]
     """
-    x = as_any_matrices(x, "eigvalsh", square=True)
+    x = as_matrices(x, "eigvalsh", square=True)
     if x.dtype is complex64:
         return unpaired(eigvalsh(embedded(x, is_hermitian=True), UPLO))
     return _eigh("eigvalsh", x, UPLO).eigenvalues
@@ -127,8 +133,13 @@ class _SVD(MatrixOp):
     def run(self, a: Tensor) -> Any:
         square = (*a.shape[:-2], a.shape[-1], a.shape[-1])
         if not a.size:
-            empty = tuple(filled(shape, 0, float32) for shape in (a.shape, square[:-1], square))
+            empty = filled(a.shape, 0, a.dtype), filled(square[:-1], 0, float32), filled(square, 0, a.dtype)
             return empty if self.has_vectors else empty[1]
+        if a.dtype is complex64:
+            left, middle, right = bidiagonal(stacked(a))
+            u, values, v = self.run(middle)
+            u, v = reflected(left, u, a.shape[-2]), reflected(right, v, a.shape[-1])
+            return u.reshape(a.shape), values.reshape(square[:-1]), v.reshape(square)
         unit, fine, coarse = _normalised(stacked(a))
         # The rows of a triangular factor are short, and need few sweeps if the matrix's longest columns come first.
         by_length = argsort(-_lengths(unit.mT))
@@ -150,21 +161,28 @@ class _SVD(MatrixOp):
         to_u, to_s, to_v = gradient
         across, down = s[..., None, :], s[..., None]
         terms = [] if to_s is None else [u * to_s[..., None, :]]
-        turns = [] if to_v is None else [down * _skew(v.mT @ to_v)]
+        turns = [] if to_v is None else [down * _skew(adjoint(v) @ to_v)]
         if to_u is not None:
-            within = u.mT @ to_u
+            within = adjoint(u) @ to_u
             turns.append(_skew(within) * across)
             if u.shape[-2] > u.shape[-1]:
                 terms.append((to_u - u @ within) / across)
+            if u.dtype is complex64:
+                # A pair of vectors can also turn in phase against each other.
+                terms.append(u * _skew(within).diagonal(0, -2, -1)[..., None, :] / across)
         if turns:
             sums = where(eye(s.shape[-1], dtype=bool), 1.0, across + down)
             terms.append(u @ _over_gaps(2.0 * sum(turns[1:], turns[0]) / sums, s))
-        return (sum(terms[1:], terms[0]) @ v.mT,)
+        return (sum(terms[1:], terms[0]) @ adjoint(v),)
 
 
 def thin_svd(op: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`(u, s, v)`, for which `x` is `u * s @ v.mT`."""
-    return _SVD(op)(x) if x.shape[-2] >= x.shape[-1] else _SVD(op)(x.mT)[::-1]
+    """`(u, s, v)`, for which `x` is `u * s @ adjoint(v)`."""
+    u, s, v = _SVD(op)(x) if x.shape[-2] >= x.shape[-1] else _SVD(op)(adjoint(x))[::-1]
+    if x.dtype is complex64 and x.size:
+        turn = phases(v)
+        return u * turn, s, v * turn
+    return u, s, v
 
 
 def singular_values(op: str, x: Tensor) -> Tensor:
@@ -183,12 +201,14 @@ def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) ->
     Without `compute_uv`, it returns `S` alone.
     """
     if not compute_uv:
-        return singular_values("svd", as_any_matrices(x, "svd"))
+        return singular_values("svd", as_matrices(x, "svd"))
     u, s, v = thin_svd("svd", as_matrices(x, "svd"))
-    return SVDResult(completed("svd", u), s, completed("svd", v).mT) if full_matrices else SVDResult(u, s, v.mT)
+    if full_matrices:
+        u, v = completed("svd", u), completed("svd", v)
+    return SVDResult(u, s, adjoint(v))
 
 
 @linalg_op
 def svdvals(x: ArrayLike, /) -> Tensor:
     """The singular values, in descending order."""
-    return singular_values("svdvals", as_any_matrices(x, "svdvals"))
+    return singular_values("svdvals", as_matrices(x, "svdvals"))

@@ -30,7 +30,8 @@ STEPS = 12
 _WINE = "usr/lib/x86_64-linux-gnu/wine"
 # Windows users' folders have spaces and accents in their names.
 _HOME = "home/Zoë Müller"
-_TRAINING = ["--steps", str(STEPS), "-b", "8", "-t", "32", "--layers", "1", "-v", "0", "-s", "0"]
+# The demo's defaults depend on the adapter, and Wine's Direct3D 12 passes lavapipe off as a GPU.
+_TRAINING = f"--steps {STEPS} -b 8 -t 32 --layers 1 --width 64 -l 4e-3 --warmup 2 -c 0.1 -v 0 -s 0".split()
 
 
 def run(*command: object, folder: Path | None = None) -> None:

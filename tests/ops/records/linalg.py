@@ -37,7 +37,7 @@ def cholesky_and_solve(xp, a, b):
 
 def eigh(xp, a):
     values, vectors = xp.eigh(symmetric(a))
-    return values, vectors * vectors[..., :1, :]
+    return values, vectors * vectors[..., :1, :].conj()
 
 
 def svd(xp, a):

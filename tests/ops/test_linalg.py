@@ -158,6 +158,14 @@ def test_determinants_at_the_edges():
     assert_close(func.grad(linalg.det)(wg.tensor(SINGULAR)), np.cross(SINGULAR[[1, 2, 0]], SINGULAR[[2, 0, 1]]))
 
 
+def test_a_log_determinant_may_be_changed_in_place():
+    a = wg.tensor([[2.0, 0.0], [1.0, 4.0]], requires_grad=True)
+    log = linalg.slogdet(a).logabsdet
+    log *= 0.5
+    log.backward()
+    assert_close(a.grad, [[0.25, -0.0625], [0, 0.125]])
+
+
 @slow
 def test_gradients_where_values_repeat_or_vanish():
     weights = normal(3, 3)

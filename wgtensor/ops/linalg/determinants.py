@@ -103,14 +103,16 @@ class _Cofactors(MatrixOp):
 
 class _LogDeterminant(MatrixOp):
     __slots__ = ()
-    keeps_inputs = 1
+    keeps_inputs, keeps_results = 1, False
 
     def run(self, a: Tensor) -> tuple[Tensor, Tensor]:
         return _sign_and_log(_pivots(a))
 
-    def gradients(self, gradient: Any, /, a: Tensor, unit: Tensor, log: Tensor) -> Sequence[Tensor]:
+    def gradients(self, gradient: Any, /, a: Tensor) -> Sequence[Tensor]:
         to_unit, total = gradient
         if to_unit is not None:
+            # The sign is found again, since saving the results would forbid changing them in place.
+            unit = _LogDeterminant(self.name)(a)[0]
             total = 1j * imag(to_unit * conjugated(unit)) + (0.0 if total is None else total)
         return (total[..., None, None] * inverted(self.name, adjoint(a)),)
 

@@ -5,34 +5,20 @@ import pytest
 
 import wgtensor as wg
 from tests.ops.test_complex import check_gradients, random
-from tests.ops.test_linalg import EPSILON, hard_matrices
+from tests.ops.test_linalg import assert_close, assert_orthonormal, assert_small, hard_matrices, host, size
 from wgtensor import func, linalg
 
 slow = pytest.mark.slow
 SINGULAR = np.array([[0, 2j, 3], [0, 6, 9j], [0, 1 + 1j, 2]], "c8")
 
 
-def host(results):
-    return [each.numpy().astype("c16") for each in results]
-
-
 def adjoint(a):
     return a.conj().mT
 
 
-def assert_small(error, a):
-    sizes = [np.linalg.norm(each.astype("c16"), axis=(-2, -1)) for each in (error, a)]
-    assert (sizes[0] <= 12 * EPSILON * sizes[1]).all(), sizes[0] / (EPSILON * sizes[1])
-
-
 def assert_unitary(q):
     assert q.shape[-1] == q.shape[-2]
-    assert_small(adjoint(q) @ q - np.eye(q.shape[-1]), q)
-
-
-def assert_close(actual, expected):
-    assert (actual.shape, actual.dtype) == (expected.shape, wg.dtypes.canonical(expected.dtype))
-    np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-5)
+    assert_orthonormal(q)
 
 
 def hard_complex_matrices(rows, columns, is_hermitian=False):
@@ -49,11 +35,11 @@ def test_qr_and_svd_of_hard_matrices(shape):
     a = hard_complex_matrices(max(shape), k := min(shape))
     a = a if a.shape[1:] == shape else a.mT
     q, r, u, s, vh = host([*linalg.qr(a, mode="complete"), *linalg.svd(a)])
-    assert_small(q @ r - a, a)
+    assert_small(q @ r - a, size(a))
     assert not np.tril(r, -1).any()
     assert not np.diagonal(r, 0, 1, 2)[:, : min(shape)].imag.any()
-    assert_small(u[..., :k] * s[:, None] @ vh[:, :k] - a, a)
-    assert_small((s - np.linalg.svdvals(a.astype("c16")))[:, None], a)
+    assert_small(u[..., :k] * s[:, None] @ vh[:, :k] - a, size(a))
+    assert_small((s - np.linalg.svdvals(a.astype("c16")))[:, None], size(a))
     for each in (q, u, vh):
         assert_unitary(each)
 
@@ -65,7 +51,7 @@ def test_eigh_of_hard_matrices_reads_one_triangle(n):
     unread = np.triu(np.full((n, n), np.nan), 1) + 1j * np.eye(n)
     for triangle, x in [("L", a + unread), ("U", a + unread.T)]:
         values, vectors = host(linalg.eigh(x, triangle))
-        assert_small(a @ vectors - vectors * values[:, None], a)
+        assert_small(a @ vectors - vectors * values[:, None], size(a))
         assert_unitary(vectors)
         assert (np.diff(values.real) >= 0).all()
 

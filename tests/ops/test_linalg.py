@@ -20,12 +20,16 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("f4")
 
 
+def widened(x):
+    return x.astype(np.result_type(x, "f8"))
+
+
 def host(results):
-    return [each.numpy().astype("f8") for each in results]
+    return [widened(each.numpy()) for each in results]
 
 
 def size(x):
-    return np.linalg.norm(x.astype("f8"), axis=(-2, -1))
+    return np.linalg.norm(widened(x), axis=(-2, -1))
 
 
 def assert_small(error, scale, roundings=12):
@@ -33,11 +37,12 @@ def assert_small(error, scale, roundings=12):
 
 
 def assert_orthonormal(q):
-    assert_small(q.mT @ q - np.eye(q.shape[-1]), q.shape[-1] ** 0.5)
+    assert_small(q.conj().mT @ q - np.eye(q.shape[-1]), q.shape[-1] ** 0.5)
 
 
 def assert_close(actual, expected):
-    assert actual.shape == np.shape(expected)
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, wg.dtypes.canonical(expected.dtype))
     np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-5)
 
 
@@ -184,7 +189,7 @@ def test_numpy_functions_dispatch_and_agree():
     calls += [("norm", 1e30 * v), ("norm", v + 2j), ("norm", normal(2, 3, 4), 1, (2, 0), True), ("qr", wide, "r")]
     for name, x, *rest in calls:
         function = getattr(np.linalg, name)
-        assert_close(function(wg.tensor(x), *rest), function(x.astype(np.result_type(x, "f8")), *rest))
+        assert_close(function(wg.tensor(x), *rest), function(widened(x), *rest))
     for x, b in [(normal(5, 3), normal(5)), (SINGULAR, normal(3, 2)), (wide, v[:2])]:
         for actual, expected in zip(np.linalg.lstsq(wg.tensor(x), b), np.linalg.lstsq(x, b, 1e-6), strict=True):
             assert_close(actual, expected)

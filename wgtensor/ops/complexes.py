@@ -85,6 +85,11 @@ def by_parts(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     return JOIN(function(REAL(z)), function(IMAG(z)))
 
 
+def conjugated(x: Tensor) -> Tensor:
+    """Unlike `conj`, it does not copy a real tensor."""
+    return CONJ(x) if x.dtype is complex64 else x
+
+
 def read_only(part: Tensor) -> Tensor:
     """In NumPy a part is a view, so a write to this copy would be lost without a word."""
     all_examples(part)._guard = "read-only"

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from wgtensor import layout
-from wgtensor.dtypes import complex64, float32
+from wgtensor.dtypes import float32
 from wgtensor.errors import LinAlgError
 from wgtensor.graph.history import History
 from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.kernels.core import ArrayLike, as_inexact, dense, with_layout
 from wgtensor.ops.batching import Level
-from wgtensor.ops.complexes import CONJ
+from wgtensor.ops.complexes import conjugated
 from wgtensor.ops.op import Function, Op, Result, public_op, wide
 from wgtensor.ops.raw import evaluate
 
@@ -42,11 +42,6 @@ def check_matrices(x: Tensor, op: str, square: bool = False) -> Tensor:
 
 def as_matrices(x: ArrayLike, op: str, square: bool = False) -> Tensor:
     return check_matrices(wide(as_inexact(x, op)), op, square)
-
-
-def conjugated(x: Tensor) -> Tensor:
-    """Unlike `conj`, it does not copy a real tensor."""
-    return CONJ(x) if x.dtype is complex64 else x
 
 
 def adjoint(x: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from wgtensor.kernels.matrices import identities, stacked
 from wgtensor.kernels.reducer import reduce
 from wgtensor.ops.arrays.creation import arange, eye
 from wgtensor.ops.arrays.indexing import take_along_axis
-from wgtensor.ops.linalg.base import EPSILON, MatrixOp, adjoint, as_matrices, binary_scale, conjugated, linalg_op
+from wgtensor.ops.complexes import conjugated
+from wgtensor.ops.linalg.base import EPSILON, MatrixOp, adjoint, as_matrices, binary_scale, linalg_op
 from wgtensor.ops.linalg.solving import inverted, solved, through_factors
 from wgtensor.ops.linalg.spectra import thin_svd
 from wgtensor.ops.math.elementwise import imag, sign

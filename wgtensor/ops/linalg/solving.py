@@ -11,12 +11,7 @@ from wgtensor.kernels import elimination
 from wgtensor.kernels.core import ArrayLike, as_inexact, as_tensor, filled
 from wgtensor.kernels.matrices import stacked
 from wgtensor.ops.arrays.creation import eye, tril, triu
-from wgtensor.ops.linalg.base import (
-    MatrixOp,
-    as_matrices,
-    check_matrices,
-    linalg_op,
-)
+from wgtensor.ops.linalg.base import MatrixOp, as_matrices, check_matrices, linalg_op
 from wgtensor.ops.linalg.embedding import embedded, joined_rows, split_rows
 from wgtensor.ops.math.logic import where
 from wgtensor.ops.op import wide

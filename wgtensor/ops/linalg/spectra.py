@@ -164,12 +164,13 @@ class _SVD(MatrixOp):
         turns = [] if to_v is None else [down * _skew(adjoint(v) @ to_v)]
         if to_u is not None:
             within = adjoint(u) @ to_u
-            turns.append(_skew(within) * across)
+            skew = _skew(within)
+            turns.append(skew * across)
             if u.shape[-2] > u.shape[-1]:
                 terms.append((to_u - u @ within) / across)
             if u.dtype is complex64:
                 # A pair of vectors can also turn in phase against each other.
-                terms.append(u * _skew(within).diagonal(0, -2, -1)[..., None, :] / across)
+                terms.append(u * skew.diagonal(0, -2, -1)[..., None, :] / across)
         if turns:
             sums = where(eye(s.shape[-1], dtype=bool), 1.0, across + down)
             terms.append(u @ _over_gaps(2.0 * sum(turns[1:], turns[0]) / sums, s))

@@ -16,6 +16,7 @@ from wgtensor.kernels.core import ArrayLike, as_tensor
 from wgtensor.kernels.wraparound import may_wrap
 from wgtensor.ops.arrays.manipulation import diagonal, moveaxis
 from wgtensor.ops.batching import all_examples
+from wgtensor.ops.complexes import conjugated
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import public_op
 from wgtensor.ops.reducing import reductions
@@ -258,7 +259,7 @@ def _vecdot(op: str, a: Tensor, b: Tensor, axis: int) -> Tensor:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"{op}: vectors of {a.shape[-1]} and {b.shape[-1]} elements cannot be multiplied")
     layout.broadcast_shapes((a.shape[:-1], b.shape[:-1]), op)
-    a = a.conj() if a.dtype is dtypes.complex64 else a
+    a = conjugated(a)
     # The products fuse into the reduction. They are float32, since those of float16 may overflow.
     products = (astype(a, dtypes.float32) if dtypes.is_half(a.dtype) else a) * b
     return astype(_sum(products, -1), a.dtype, copy=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from wgtensor import dtypes
-from wgtensor.dtypes import complex64, float32, int32
+from wgtensor.dtypes import float32, int32
 from wgtensor.graph.history import History
 from wgtensor.graph.nodes import needs_grad
 from wgtensor.kernels import sliding
@@ -13,6 +13,7 @@ from wgtensor.kernels.core import ArrayLike, as_tensor, converted
 from wgtensor.kernels.wraparound import check_totals, may_wrap
 from wgtensor.ops.arrays.manipulation import flip
 from wgtensor.ops.batching import Level
+from wgtensor.ops.complexes import conjugated
 from wgtensor.ops.formula import promoted
 from wgtensor.ops.op import Op, Result, public_op
 from wgtensor.ops.views import astype, reshape
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 __all__ = ["convolve", "correlate"]
-
-
-def _conjugated(x: Tensor) -> Tensor:
-    return x.conj() if x.dtype is complex64 else x
 
 
 class _Correlate(Op):
@@ -50,8 +47,8 @@ class _Correlate(Op):
         of_x = _Correlate(self.name, 1 - tap_count - self.shift, size)
         of_taps = _Correlate(self.name, self.shift, tap_count)
         return [
-            None if taps is None else of_x(gradient, _conjugated(flip(taps, -1))),
-            None if x is None else of_taps(_conjugated(x), gradient),
+            None if taps is None else of_x(gradient, conjugated(flip(taps, -1))),
+            None if x is None else of_taps(conjugated(x), gradient),
         ]
 
     def composed_backward(self, history: History, gradient: Tensor, /, *saved: Tensor | None) -> list[Tensor | None]:
@@ -107,4 +104,4 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     [21, 32]
     """
     a, v = _as_vector(a, "correlate"), _as_vector(v, "correlate")
-    return _convolved("correlate", a, _conjugated(flip(v)), mode, leans_right=a.size < v.size)
+    return _convolved("correlate", a, conjugated(flip(v)), mode, leans_right=a.size < v.size)

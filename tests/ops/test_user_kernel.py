@@ -90,6 +90,22 @@ def test_a_compile_error_points_at_the_users_line_and_loses_nothing(mistake):
     assert queued.tolist() == [2, 2]
 
 
+def test_a_variable_in_a_loop_starts_from_zero_each_time():
+    source = """
+        fn per_thread(i: u32) {
+            var total: f32;
+            for (var trip: u32; trip < u32(x_get(i)); trip++) {
+                var one: f32;
+                var tens: array<vec2<f32>, 2>;
+                one += 1.0;
+                tens[1].y += 10.0;
+                total += one + tens[1].y;
+            }
+            y_set(i, total);
+        }"""
+    assert wg.kernel(source, inputs=["x"], outputs=["y"])(wg.tensor([3.0])).item() == 33
+
+
 def test_under_capture():
     step = wg.capture(lambda x: axpy(x, x * 2, 3.0))
     assert [step(wg.tensor([value])).item() for value in (1.0, 2.0, 3.0)] == [5, 10, 15]

@@ -146,9 +146,13 @@ class _Clamper:
         if not self._accept(":"):
             self._take("=")
             return self._expression()
-        form = self._type()
+        start, form = self._tokens[self._at].start, self._type()
         if self._accept("="):
             self._expression()
+        elif len(self._scopes) > 1:
+            # WGSL clears a variable each time that its declaration runs. In a loop, compilers may do so only once.
+            end = self._tokens[self._at - 1].end
+            self._insertions[end] = f" = {' '.join(self._code[start:end].split())}()"
         return form
 
     def _attributes(self) -> None:

@@ -10,12 +10,18 @@ import pytest
 
 import wgtensor as wg
 from tests.support import gpu_kernels, tight_limits, unfused
+from wgtensor.runtime import rounding
 from wgtensor.stream import stream
 
 
-@pytest.fixture(params=["bfloat16", "float16", "float16 without shader-f16"])
+@pytest.fixture(params=["bfloat16", "float16", "float16 without shader-f16", "float16 by the GPU's conversion"])
 def half(request):
-    with stream.limited(f16=False, matrices=None) if "without" in request.param else nullcontext():
+    changes = {"f16": False, "matrices": None, "rounds_halves": None} if "without" in request.param else {}
+    if "conversion" in request.param:
+        if not rounding.rounds_to_nearest(stream.device.native):
+            pytest.skip("this adapter's conversion is not IEEE's")
+        changes = {"rounds_halves": lambda: True}
+    with stream.limited(**changes) if changes else nullcontext():
         yield np.dtype(request.param.split()[0])
 
 
@@ -25,6 +31,21 @@ def assert_same(tensor, expected):
     is_nan = np.isnan(expected.astype("f4"))
     np.testing.assert_array_equal(np.isnan(actual.astype("f4")), is_nan)
     np.testing.assert_array_equal(actual.view("u2")[~is_nan], expected.view("u2")[~is_nan])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: (x.view("u4") & 0xFFFFE000).view("f4"),
+        lambda x: x.clip(-65504, 65504),
+        lambda x: np.where(np.abs(x) < 2.0**-14, 0 * x, x),
+    ],
+    ids=["truncates", "saturates", "flushes"],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_conversion_that_is_not_ieees_is_found_out(spoil, monkeypatch):
+    monkeypatch.setattr(rounding, "_converted", lambda native, cases: spoil(cases).astype("f2").astype("f4"))
+    assert not rounding.rounds_to_nearest(None)
 
 
 def test_an_element_takes_two_bytes(half):

@@ -21,7 +21,8 @@ from tests.models.families import (
 from tests.support import counting, gpu_kernels
 from wgtensor import nn
 from wgtensor.models import _generation
-from wgtensor.models._generation import Sampler, Session
+from wgtensor.models._generation import Session
+from wgtensor.models._sampler import Sampler
 from wgtensor.stream import stream
 
 PROMPT = token_ids(2, 11)

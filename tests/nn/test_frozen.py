@@ -116,6 +116,9 @@ def assert_acts_as_its_values(weight, rows, is_mixed=False):
     ("kind", "rows", "width", "is_mixed"),
     [
         ("nf4", 1, 72, False),
+        ("nf4", 1, 1120, False),
+        pytest.param("nf4", 3, 4128, True, marks=pytest.mark.slow),
+        pytest.param("int8", 2, 96, False, marks=pytest.mark.slow),
         pytest.param("nf4", 20, 72, True, marks=pytest.mark.slow),
         pytest.param("int8", 1, 68, False, marks=pytest.mark.slow),
         pytest.param("bfloat16", 1, 72, True, marks=pytest.mark.slow),

@@ -143,3 +143,16 @@ def test_searches_compare_different_types_exactly(dtypes):
     for side in ("left", "right"):
         assert wg.searchsorted(values, queries, side).tolist() == np.searchsorted(values, queries, side).tolist()
     assert wg.isin(queries, values).tolist() == np.isin(queries, values).tolist()
+
+
+@pytest.mark.parametrize(("shape", "k"), [((1024,), 1), ((2, 4099), 50), ((200_001,), 100), ((3, 1500), 101)], ids=str)
+def test_the_top_of_a_long_row_is_the_start_of_its_sorted_order(shape, k):
+    random = np.random.default_rng(0)
+    with_specials = random.standard_normal(shape, "f4")
+    with_specials[..., -len(SPECIAL_FLOATS) :] = SPECIAL_FLOATS
+    # Large values 256 apart all fall to the same few lanes.
+    crowded = np.broadcast_to(-(np.arange(shape[-1], dtype="f4") % 256), shape)
+    for x in (with_specials, crowded, np.zeros(shape, "u4"), random.integers(0, 9, shape).astype("i4")):
+        for largest in (True, False):
+            expected = wg.argsort(x, descending=largest).numpy()[..., :k]
+            np.testing.assert_array_equal(wg.topk(x, k, largest=largest).indices.numpy(), expected)

@@ -12,6 +12,7 @@ import pytest
 import wgtensor as wg
 from tests.ops import test_convolution
 from tests.ops.test_products import check, with_choice
+from tests.support import gpu_kernels
 from wgtensor import wgsl
 from wgtensor.checking.trials import low_rank_cases
 from wgtensor.kernels import convolution
@@ -97,6 +98,18 @@ def test_a_low_rank_update_rides_in_the_product(profile, number):
     with on_fragments(profile, profile.fragments[0]), wg.profile() as report:
         assert case.is_right(case.start())
     assert "low_rank_matrices" in str(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("m", "n", "k", "form"), [(40, 24, 2312, "nt"), (35, 16, 1100, "nn"), (8, 72, 901, "tn"), (24, 18, 520, "tt")]
+)
+def test_a_thin_product_is_split_within_its_workgroups(m, n, k, form):
+    has_own = stream.caps.matrices is not None and stream.caps.matrices.operand == "f16"
+    with gpu_kernels(cores=30) if has_own else on_fragments(INTEL_ARC, INTEL_ARC.fragments[0]):
+        labels = labels_of(lambda: check(wg.matmul, m, n, k, form, "f2"))
+    assert "matmul_thin" in labels
+    assert "sum_splits" not in labels
 
 
 @pytest.mark.slow

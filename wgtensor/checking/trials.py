@@ -17,6 +17,7 @@ from wgtensor.checking.cases import Case
 from wgtensor.dtypes import DType, float16, float32
 from wgtensor.kernels.core import allocate
 from wgtensor.kernels.low_rank import updated_product
+from wgtensor.kernels.normed_product import NormedRow
 from wgtensor.kernels.tilings import speeds
 from wgtensor.kernels.tuning import noise_like
 from wgtensor.layout import Shape
@@ -91,7 +92,7 @@ def product_cases(dtype: DType) -> list[Case]:
 
 
 def low_rank_cases() -> list[Case]:
-    """A layer's result and its input's gradient, each with LoRA's update."""
+    """A layer's result and its input's gradient, each with LoRA's update, and one of that update's thin products."""
 
     def case(name: str, turned: Callable[[Any], Any], b: Shape, right: Shape) -> Case:
         return Case(
@@ -105,6 +106,7 @@ def low_rank_cases() -> list[Case]:
     return [
         case("x @ w.T + u @ b.T", lambda x: x.mT, (104, 72), (104, 24)),
         case("g @ w + u @ a", lambda x: x, (72, 104), (24, 104)),
+        Case("x @ a.T", lambda x, a: x @ a.mT, lambda x, a: x @ a.mT, ((40, 2312), (24, 2312)), float16),
     ]
 
 
@@ -133,7 +135,14 @@ def attention_cases(dtype: DType) -> list[Case]:
 
 def _vector_cases(caps: Capabilities) -> list[Case]:
     form = lambda a, b: a @ b.mT  # noqa: E731
-    return [Case(f"{rows} rows @ w.T", form, form, ((rows, k), (75, k))) for rows, k in ((1, 2304), (3, 333))]
+    cases = [Case(f"{rows} rows @ w.T", form, form, ((rows, k), (75, k))) for rows, k in ((1, 2304), (3, 333))]
+    normed = Case(
+        "rms_norm(row) @ w.T",
+        lambda x, gain, w: NormedRow(x, gain, 0.0, 1e-5).times([w]),
+        lambda x, gain, w: x * gain / np.sqrt(np.mean(x * x) + 1e-5) @ w.mT,
+        ((1, 2304), (2304,), (75, 2304)),
+    )
+    return [*cases, normed]
 
 
 def _sum_cases(caps: Capabilities) -> list[Case]:

@@ -93,6 +93,8 @@ class Tile:
     result_pitch: int = 0
     #: For fragments: a lane's sums leave room to hold the next step's loads from one step into the next.
     has_spare_registers: bool = False
+    #: For `matmul/thin.wgsl`: the subgroups that have the same results, and share the values of k.
+    sharers: int = 1
 
     @property
     def workgroup_bytes(self) -> int:
@@ -115,7 +117,7 @@ def divides(units: MatrixUnits, tiling: Tiling) -> bool:
     return not (rows % units.m or columns % units.n or units.m * columns // 4 % units.subgroup_size)
 
 
-def tile(tiling: Tiling, units: MatrixUnits | None, a_mode: Mode, b_mode: Mode) -> Tile:
+def tile(tiling: Tiling, units: MatrixUnits | None, a_mode: Mode, b_mode: Mode, sharers: int = 1) -> Tile:
     """The workgroup for a tiling: on `units` if its family is "matrices"."""
     _, rows, columns, depth, lane_rows, lane_columns = tiling
     down, across = rows // lane_rows, columns // lane_columns
@@ -131,7 +133,7 @@ def tile(tiling: Tiling, units: MatrixUnits | None, a_mode: Mode, b_mode: Mode) 
         return Tile(tiling, a, b, across, down, lanes, lane_rows, lane_columns // 4, 8, 2 * (a.size + b.size))
 
     assert units is not None
-    lanes, width = down * across * units.subgroup_size, load_width(units)
+    lanes, width = down * across * sharers * units.subgroup_size, load_width(units)
     for name, mode, sides in operands:
         # Panels keep the orientation that they have in storage, with one vector of padding after each line.
         lines, length = (sides, depth) if mode == "k" else (depth, sides)
@@ -139,9 +141,10 @@ def tile(tiling: Tiling, units: MatrixUnits | None, a_mode: Mode, b_mode: Mode) 
         panels.append(Panel(name, mode, sides, depth, width, lanes, mode == "k", pitch, lines * pitch))
     a, b = panels
     result_pitch = lane_columns // 4 + 1
-    memory = max(a.size + b.size, down * across * units.m * result_pitch)
+    memory = max(a.size + b.size, down * across * sharers * units.m * result_pitch)
     sums = lane_rows // units.m, lane_columns // units.n
-    return Tile(tiling, a, b, across, down, lanes, *sums, 16, memory, result_pitch, rows * columns < 128 * lanes)
+    has_spare_registers = rows * columns < 128 * lanes
+    return Tile(tiling, a, b, across, down, lanes, *sums, 16, memory, result_pitch, has_spare_registers, sharers)
 
 
 class Teams(NamedTuple):
@@ -152,8 +155,9 @@ class Teams(NamedTuple):
     team: int
     team_columns: int
     rows: int
-    #: The values of k in a load.
+    #: The values of k in a load of the rows, and in a load of the matrix.
     width: int
+    run: int
 
     @property
     def columns(self) -> int:

@@ -12,7 +12,7 @@ from wgtensor.dtypes import PACKED, DType, float32, is_float
 from wgtensor.kernels import geometry
 from wgtensor.kernels.core import allocate, compute, converted, filled, overwrite, with_layout
 from wgtensor.kernels.lengths import FEW_SPLITS, Chooser
-from wgtensor.kernels.product_plans import Plan, Problem, simple_plan, tiled_plan, vector_plan
+from wgtensor.kernels.product_plans import Plan, Problem, simple_plan, thin_plan, tiled_plan, vector_plan
 from wgtensor.kernels.reducer import reduce
 from wgtensor.kernels.tilings import Choice, Sizes, takes_fragments
 from wgtensor.kernels.tuning import noise_like, tuner
@@ -74,7 +74,10 @@ def _route(
     # A weight's gradient takes its first operand transposed, and sums over the batch's rows.
     length_is_k = modes[0].startswith("side")
     sizes = Sizes(a.batch.size, m, n, k)
-    return _Tiled(problem, Chooser(caps, on_matrices, sizes, length_is_k, (modes, dtype, b_stored), b_stored in PACKED))
+    chooser = Chooser(caps, on_matrices, sizes, length_is_k, (modes, dtype, b_stored), b_stored in PACKED)
+    is_split = chooser.choices[0].k_chunk < k
+    thin = thin_plan(caps, problem, modes) if on_matrices and is_split and b_stored not in PACKED else None
+    return thin or _Tiled(problem, chooser)
 
 
 def _tuned(caps: Capabilities, route: _Tiled, a: Tensor, b: Tensor) -> Choice:

@@ -17,6 +17,8 @@ from wgtensor.stream.instructions import Param
 
 # The longest run of k that one lane adds up in the untiled kernels, for accuracy and for Mesa's loop limit.
 _MAX_SERIAL_K = 4096
+# The tile of `thin.wgsl`, its subgroups, and its steps, of which the deepest keeps the most loads in flight.
+_THIN_SIDE, _SHARERS, _THIN_DEPTHS = 16, 8, (512, 384, 256, 128)
 
 
 class Operand(NamedTuple):
@@ -88,6 +90,7 @@ def tiled_kernel(
     tiling: Tiling,
     modes: tuple[Mode, Mode],
     vector_output: bool,
+    sharers: int = 1,
     **constants: Any,
 ) -> Kernel:
     """A kernel of any family that has a tiling, or a template that extends one."""
@@ -100,13 +103,17 @@ def tiled_kernel(
         packed=wide if takes_halves else (),
         fuses="out",
         t=tiling,
-        g=None if tiling.family == "cpu" else geometry.tile(tiling, caps.matrices, *modes),
+        g=None if tiling.family == "cpu" else geometry.tile(tiling, caps.matrices, *modes, sharers),
         a_mode=modes[0],
         b_mode=modes[1],
         vector_output=vector_output,
         is_strided=template.startswith("matmul/"),
         **constants,
     )
+
+
+def _form(modes: tuple[Mode, Mode]) -> str:
+    return "nt"[modes[0].startswith("side")] + "tn"[modes[1].startswith("side")]
 
 
 @lru_cache(maxsize=4096)
@@ -118,10 +125,29 @@ def tiled_plan(caps: Capabilities, problem: Problem, choice: Choice) -> Plan:
         return "k_scalars" if mode == "k" and tiling.depth == 1 else mode
 
     modes = mode_of(a), mode_of(b)
-    form = "nt"[modes[0].startswith("side")] + "tn"[modes[1].startswith("side")]
     family = tiling.family
-    tiled = tiled_kernel(caps, f"matmul/{family}.wgsl", f"matmul_{family}_{form}", tiling, modes, n % 4 == 0)
+    tiled = tiled_kernel(caps, f"matmul/{family}.wgsl", f"matmul_{family}_{_form(modes)}", tiling, modes, n % 4 == 0)
     return _plan(tiled, a.batch.size * ceil_div(k, chunk) * tiling.tiles(a.sides, n), problem, chunk)
+
+
+def thin_plan(caps: Capabilities, problem: Problem, modes: tuple[Mode, Mode]) -> Plan | None:
+    """On float16 fragments, for a product that other tiles would have to split. None if it is not thin enough."""
+    (a, _, n, k), units = problem, caps.matrices
+    if units is None or units.operand != "f16" or min(a.sides, n) > 2 * _THIN_SIDE:
+        return None
+    for depth in _THIN_DEPTHS:
+        tiling = Tiling("matrices", _THIN_SIDE, _THIN_SIDE, depth, _THIN_SIDE, _THIN_SIDE)
+        tile, groups = geometry.tile(tiling, units, *modes, _SHARERS), a.batch.size * tiling.tiles(a.sides, n)
+        if tile.workgroup_bytes > caps.workgroup_bytes or tile.lanes > caps.max_lanes:
+            continue
+        # Where many cores would idle for long, splitting is worth its second kernel.
+        if k > _MAX_SERIAL_K * (4 if 2 * groups >= caps.cores else 1):
+            return None
+        thin = tiled_kernel(
+            caps, "matmul/thin.wgsl", f"matmul_thin_{_form(modes)}", tiling, modes, n % 4 == 0, _SHARERS
+        )
+        return _plan(thin, groups, problem, k)
+    return None
 
 
 def _teams(problem: Problem, unpacks: bool) -> Teams:
@@ -130,8 +156,9 @@ def _teams(problem: Problem, unpacks: bool) -> Teams:
     rows = min(layout.next_power_of_two(a.sides), 4)
     if unpacks:
         # Arithmetic sets the pace, so a lane takes more columns for each load of the rows.
-        return Teams(128, 128 if k >= 1024 else 32, 4, rows, width)
-    return Teams(256, 256 if k >= 2048 else 64, 2, rows, width)
+        run = 32 if width == 8 and k % 32 == 0 and b.mode(32) == "k" else width
+        return Teams(128, 128 if k >= 128 * run else 32, 4, rows, width, run)
+    return Teams(256, 256 if k >= 2048 else 64, 2, rows, width, width)
 
 
 def vector_plan(caps: Capabilities, problem: Problem, unpacks: bool = False) -> Plan:
@@ -139,12 +166,14 @@ def vector_plan(caps: Capabilities, problem: Problem, unpacks: bool = False) -> 
     (a, _, n, k), teams = problem, _teams(problem, unpacks)
     tiles = a.batch.size * ceil_div(a.sides, teams.rows) * ceil_div(n, teams.columns)
     splits = max(ceil_div(k, teams.team * _MAX_SERIAL_K), min(2 * caps.cores // tiles, k // 4096))
-    chunk = round_up(ceil_div(k, splits), teams.width)
+    chunk = round_up(ceil_div(k, splits), teams.run)
+    has_runs = teams.run > teams.width
     vector = kernel(
-        "matmul/vector.wgsl",
+        f"matmul/{'runs' if has_runs else 'vector'}.wgsl",
         "matmul_vector",
         vec4=("a", "b") if teams.width == 4 else (),
-        vec8=("a", "b") if teams.width == 8 else (),
+        vec8=("a",) if has_runs else ("a", "b") if teams.width == 8 else (),
+        runs=("b",) if has_runs else (),
         fuses="out",
         mode="k" if teams.width > 1 else "k_scalars",
         g=teams,

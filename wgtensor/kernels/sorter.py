@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
-from wgtensor import dtypes
-from wgtensor.kernels.core import allocate, compute, dense
+from wgtensor import dtypes, layout
+from wgtensor.kernels.core import allocate, compute, converted, dense, with_layout
 from wgtensor.kernels.scanner import scan
 from wgtensor.layout import ceil_div
 from wgtensor.stream import Kernel, kernel, stream
@@ -19,6 +20,8 @@ _RADIX_TILE = 256 * _RADIX_ITEMS
 _MERGE_LANES = 64
 #: Up to this many keys, dispatches cost a GPU more than comparisons do.
 FEW_KEYS = 1 << 17
+# A piece of a row, in `smallest.wgsl`, and the most of its keys to keep, which fit the default workgroup memory.
+_PIECE_LANES, _PIECE_ITEMS, _MOST_KEPT = 256, 16, 100
 
 
 def sort_keys(x: Tensor, descending: bool = False) -> Tensor:
@@ -39,6 +42,31 @@ def sort_pairs(keys: Tensor, payload: Tensor | None = None, bits: int = 32) -> t
     if keys.size > FEW_KEYS and keys.shape[-1] > 2 * _RADIX_TILE:
         return _radix_sort(keys, payload, bits)
     return _merge_sort(keys, payload)
+
+
+def smallest_places(keys: Tensor, count: int) -> Tensor:
+    """Where the `count` smallest uint32 keys of each row lie, in the order that `sort_pairs` gives them."""
+    *rows, length = keys.shape
+    if not (keys.size and 0 < count <= _MOST_KEPT and length >= _PIECE_LANES * 4):
+        order = sort_pairs(keys)[1]
+        # A copy, so that the places do not keep the whole order in memory.
+        return converted(with_layout(order, layout.narrow(order._layout, len(rows), 0, count)))
+    stage = kernel("sort/smallest.wgsl", "smallest", lanes=_PIECE_LANES, items=_PIECE_ITEMS, most_kept=_MOST_KEPT)
+    reads = {"keys": dense(keys)}
+    while True:
+        pieces = ceil_div(length, _PIECE_LANES * _PIECE_ITEMS)
+        kept, places = (allocate((*rows, pieces * count), dtype) for dtype in (dtypes.uint32, dtypes.int32))
+        stream.launch(
+            stage,
+            math.prod(rows) * pieces,
+            reads=reads,
+            writes={"sorted_keys": kept, "sorted_payload": places},
+            params={"length": length, "pieces": pieces, "kept": count},
+            flops=64.0 * reads["keys"].size,
+        )
+        if pieces == 1:
+            return places
+        reads, length = {"keys": kept, "payload": places}, pieces * count
 
 
 def _permute(

@@ -16,8 +16,8 @@ from wgtensor.stream import kernel, stream
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
-# With the one other tensor that each kernel binds, this fits WebGPU's default of 8 bindings.
-_BATCH = 7
+# The most tensors in a dispatch. Each adds to the compile, which costs a CPU more than dispatches do.
+_BATCH, _CPU_BATCH = 28, 7
 _NAMES = tuple(f"x{number}" for number in range(_BATCH))
 _SPAN = 4096
 # The square of the largest float32 times this, summed 2**31 times, is still finite.
@@ -45,7 +45,8 @@ def _launches(name: str, tensors: Iterable[Tensor], **constants: Any) -> Iterato
             batches.append([x])
         else:
             small.append(x)
-    batches += [small[start : start + _BATCH] for start in range(0, len(small), _BATCH)]
+    most = min(_CPU_BATCH if stream.caps.is_cpu else _BATCH, stream.caps.max_bindings - 1)
+    batches += [small[start : start + most] for start in range(0, len(small), most)]
     for batch in batches:
         names = _NAMES[: len(batch)]
         starts = list(itertools.accumulate([ceil_div(x.size, span) for x in batch], initial=0))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import wgtensor as wg
 from wgtensor import nn
 from wgtensor._tensor import Tensor
-from wgtensor.models import _stacking, _storing
+from wgtensor.models import _decoding, _stacking, _storing
 from wgtensor.models._base import LanguageModel
 from wgtensor.models._config import ACTIVATIONS, ModelConfig
 from wgtensor.models._decoder_config import DecoderConfig
@@ -18,7 +18,6 @@ from wgtensor.models._lora import LoRALinear
 from wgtensor.models._places import LayerCache, Places, merge_heads, split_heads
 from wgtensor.models._rotary import Rotary
 from wgtensor.nn import functional as F
-from wgtensor.ops.precision import product_dtype
 from wgtensor.ops.products.matmul import wide_linear
 
 # The classes give their optional members defaults, which pickles of plain Llama layers rely on.
@@ -46,9 +45,11 @@ def _add_projections(module: nn.Module, config: DecoderConfig, part: str) -> Non
         module.add_module(name, _storing.linear(inputs, outputs, has_bias))
 
 
-def _as_operand(x: Tensor) -> Tensor:
-    """Under `autocast`, one float16 copy then serves all the products that read `x`."""
-    return x.astype(product_dtype(x), copy=False)
+def _normed(norm: Any, x: Tensor, cache: LayerCache | None) -> Tensor:
+    out = norm(x)
+    if cache is not None and _decoding.is_unchanged(norm, nn.RMSNorm, OffsetNorm):
+        _decoding.note_norm(out, x, norm)
+    return out
 
 
 def _for_residual(layer: Any, x: Tensor) -> Tensor:
@@ -82,7 +83,7 @@ class Attention(nn.Module):
         segments: Tensor | None = None,
     ) -> Tensor:
         config = self.config
-        q, k, v = self._project(_as_operand(x))
+        q, k, v = self._project(x)
         if config.qk_norm:
             q, k = self.q_norm(q.reshape(-1, config.head_dim)), self.k_norm(k.reshape(-1, config.head_dim))
         q, k, v = (split_heads(each.reshape(*x.shape[:2], -1), config.head_dim) for each in (q, k, v))
@@ -104,7 +105,7 @@ class Attention(nn.Module):
         if not config.fused_projections:
             return _stacking.project((self.q_proj, self.k_proj, self.v_proj), x)
         queries, keys = config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
-        return wg.split(self.qkv_proj(x), [queries, queries + keys], axis=-1)
+        return wg.split(self.qkv_proj(_stacking.as_operand(x)), [queries, queries + keys], axis=-1)
 
 
 class MLP(nn.Module):
@@ -116,7 +117,12 @@ class MLP(nn.Module):
         _add_projections(self, config, "mlp")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _as_operand(x)
+        if (
+            not self.is_fused
+            and (hidden := _decoding.gated(x, self.activation, self.gate_proj, self.up_proj)) is not None
+        ):
+            return _for_residual(self.down_proj, hidden)
+        x = _stacking.as_operand(x)
         gate, up = wg.split(self.gate_up_proj(x), 2, axis=-1) if self.is_fused else (self.gate_proj(x), self.up_proj(x))
         return _for_residual(self.down_proj, Gated(self.activation)(gate, up))
 
@@ -142,12 +148,13 @@ class Block(nn.Module):
     ) -> Tensor:
         config = self.self_attn.config
         rate = config.resid_pdrop if cache is None and self.training else 0.0
-        attended = self.self_attn(self.input_layernorm(x), cos, sin, cache, segments)
+        attended = self.self_attn(_normed(self.input_layernorm, x, cache), cos, sin, cache, segments)
         if config.output_norms:
             x = x + F.dropout(self.post_attention_layernorm(attended), rate)
-            return x + F.dropout(self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x))), rate)
+            hidden = self.mlp(_normed(self.pre_feedforward_layernorm, x, cache))
+            return x + F.dropout(self.post_feedforward_layernorm(hidden), rate)
         x = x + F.dropout(attended, rate)
-        return x + F.dropout(self.mlp(self.post_attention_layernorm(x)), rate)
+        return x + F.dropout(self.mlp(_normed(self.post_attention_layernorm, x, cache)), rate)
 
 
 class Decoder(LanguageModel):

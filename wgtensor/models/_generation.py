@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +13,10 @@ import wgtensor as wg
 from wgtensor._tensor import Tensor
 from wgtensor.graph.modes import autocast_mode, switched
 from wgtensor.kernels import generator
-from wgtensor.kernels.core import ArrayLike, compute, download_later
-from wgtensor.layout import dense, next_power_of_two
-from wgtensor.models._config import is_integer, is_number
+from wgtensor.kernels.core import ArrayLike, download_later
+from wgtensor.layout import next_power_of_two
+from wgtensor.models._config import is_integer
+from wgtensor.models._sampler import Sampler
 from wgtensor.stream import stream
 
 if TYPE_CHECKING:
@@ -29,66 +29,16 @@ _ROOM_AHEAD = 1024
 _BURST, _QUICK_SECONDS = 4, 2.5e-3
 # A short text is not worth a second recording.
 _SINGLE_AT_FIRST = 32
-# Lower temperatures sample the likeliest token anyway, and dividing by them could overflow.
-_COLDEST = 1e-10
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """Picks a token from each row of logits, with transformers' order of temperature, top-k and top-p."""
-
-    temperature: float = 0.0
-    top_k: int | None = None
-    top_p: float | None = None
-
-    @classmethod
-    def checked(cls, temperature: Any, top_k: Any, top_p: Any, seed: Any) -> Sampler:
-        for name, value, is_valid, wanted in (
-            ("temperature", temperature, is_number(temperature) and temperature >= 0, "a number of at least 0"),
-            ("top_k", top_k, is_integer(top_k) and top_k >= 0, "a positive integer, or 0 for no limit"),
-            ("top_p", top_p, is_number(top_p) and 0 < top_p <= 1, "above 0 and at most 1"),
-            ("seed", seed, is_integer(seed) and 0 <= seed < 2**64, "an integer from 0 to 2**64 - 1"),
-        ):
-            if value is not None and not is_valid:
-                raise ValueError(f"generate: {name} must be {wanted}, not {value!r}")
-        if temperature is None:
-            temperature = 0 if top_k is None and top_p is None and seed is None else 1
-        if temperature < _COLDEST or top_k == 1:
-            return cls()
-        return cls(float(temperature), int(top_k) if top_k else None, None if top_p in (None, 1) else float(top_p))
-
-    def __call__(self, logits: Tensor) -> Tensor:
-        if not self.temperature:
-            return wg.argmax(logits, axis=-1)
-        scores = logits.astype(wg.float32) / self.temperature
-        if self.top_k is None and self.top_p is None:
-            return wg.random.categorical(scores)
-        best, tokens = wg.topk(scores, min(self.top_k or scores.shape[-1], scores.shape[-1]))
-        if self.top_p is not None:
-            likelier = wg.cumulative_sum(wg.softmax(best, axis=-1), axis=-1, include_initial=True)[:, :-1]
-            best = wg.where(likelier < max(self.top_p, 1e-30), best, -wg.inf)
-        return wg.take_along_axis(tokens, wg.random.categorical(best)[:, None], axis=-1)[:, 0]
 
 
 def _picked(logits: Tensor, sampler: Sampler, random_state: Tensor | None) -> Tensor:
-    """A token (B, 1) for each row of logits, or -1 where they are not finite. The random state advances."""
-    peak = logits.max(axis=-1, keepdims=True)
-    if not sampler.temperature:
-        # `argmax` would find the peak again.
-        count = logits.shape[-1]
-        index = compute(
-            "generate", "select(count, i, x == peak)", wg.int32, x=logits, peak=peak, count=count, i=dense((count,))
-        )
-        return wg.where(wg.isfinite(peak), index.min(axis=-1, keepdims=True), -1)
-    is_sound = wg.isfinite(peak)
-    logits = wg.where(is_sound, logits, 0.0)
+    """The sampler's tokens, as (B, 1). The random state advances."""
     if random_state is None:
+        return sampler(logits)[:, None]
+    with generator.restored(random_state):
         tokens = sampler(logits)
-    else:
-        with generator.restored(random_state):
-            tokens = sampler(logits)
-            random_state[...] = generator.state()
-    return wg.where(is_sound, tokens[:, None], -1)
+        random_state[...] = generator.state()
+    return tokens[:, None]
 
 
 # Kept outside the models, which can then be copied, pickled and freed as if they had never generated.

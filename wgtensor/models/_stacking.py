@@ -11,8 +11,10 @@ from wgtensor import dtypes, layout, nn
 from wgtensor._tensor import Tensor
 from wgtensor.graph.nodes import wrap
 from wgtensor.kernels.core import with_layout
+from wgtensor.models import _decoding
 from wgtensor.models._lora import LoRALinear
 from wgtensor.nn import functional as F
+from wgtensor.ops.precision import product_dtype
 from wgtensor.stream import stream
 
 
@@ -48,14 +50,22 @@ def _joined(parts: Sequence[Any]) -> Tensor | None:
 
 def project(layers: Sequence[Any], x: Tensor) -> list[Tensor]:
     """Each layer's output for `x`."""
-    are_plain = all(type(layer) in (nn.Linear, LoRALinear) and not layer._module_hooks for layer in layers)
+    are_plain = all(_decoding.is_unchanged(layer, nn.Linear, LoRALinear) for layer in layers)
     if are_plain and not wg.is_grad_enabled():
         weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
         weight, bias = _joined(weights), _joined(biases)
         if weight is not None and (bias is not None or all(each is None for each in biases)):
-            outputs = _pieces(F.linear(x, weight, bias), weights, axis=-1)
+            joined = _decoding.linear(x, weight, bias) if LoRALinear not in map(type, layers) else None
+            x = as_operand(x)
+            outputs = _pieces(F.linear(x, weight, bias) if joined is None else joined, weights, axis=-1)
             return [
                 out + layer._update(x) if isinstance(layer, LoRALinear) else out
                 for layer, out in zip(layers, outputs, strict=True)
             ]
+    x = as_operand(x)
     return [layer(x) for layer in layers]
+
+
+def as_operand(x: Tensor) -> Tensor:
+    """Under `autocast`, one float16 copy then serves all the products that read `x`."""
+    return x.astype(product_dtype(x), copy=False)

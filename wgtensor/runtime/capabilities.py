@@ -46,6 +46,8 @@ class Capabilities:
     max_groups: int = 65535
     uniform_alignment: int = 256
     f16: bool = False
+    #: Says whether its own conversion to float16 gives the bits of our rounding, which takes far longer.
+    rounds_halves: Callable[[], bool] | None = None
     subgroups: bool = False
     #: Standard WGSL wants `enable subgroups;`, which wgpu rejects.
     enables_subgroups: bool = True

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ import psutil
 from wgtensor.runtime import vulkan
 from wgtensor.runtime.adapters import Adapter
 from wgtensor.runtime.capabilities import Capabilities
-from wgtensor.runtime.profiles import APPLE, UNKNOWN, cores_of
+from wgtensor.runtime.profiles import APPLE, NVIDIA, UNKNOWN, cores_of
+from wgtensor.runtime.rounding import rounds_to_nearest
 
 # Byte offsets in a shader have 32 bits, and some drivers treat them as signed.
 _LARGEST_BINDING = 2**31 - 256
@@ -32,6 +34,8 @@ def capabilities(adapter: Adapter, native: Any) -> Capabilities:
     cores = os.cpu_count() if is_cpu else _driver_facts(adapter).cores
     # wgpu reports no real subgroup size, but lavapipe's name has the width of its vectors.
     vector_bits = re.match(r"llvmpipe.* (\d+) bits", adapter.name)
+    # Other compilers may convert to float16 in another way in each kernel, so that a trial would prove nothing.
+    has_one_conversion = profile is NVIDIA and adapter.backend == "Vulkan"
     return Capabilities(
         max_bindings=min(limits["max-storage-buffers-per-shader-stage"], bounds.bindings),
         binding_bytes=min(limits["max-storage-buffer-binding-size"], _LARGEST_BINDING),
@@ -43,6 +47,7 @@ def capabilities(adapter: Adapter, native: Any) -> Capabilities:
         max_groups=min(limits["max-compute-workgroups-per-dimension"], 2**31 - 1),
         uniform_alignment=max(limits["min-uniform-buffer-offset-alignment"], 64),
         f16="shader-f16" in features,
+        rounds_halves=cache(partial(rounds_to_nearest, native)) if has_one_conversion else None,
         subgroups=bool({"subgroup", "subgroups"} & features),
         enables_subgroups=adapter.runtime == "dawn",
         matrices=adapter._matrices if "chromium-experimental-subgroup-matrix" in features else None,

@@ -45,7 +45,7 @@ class _Binding:
 
     @property
     def computed(self) -> str:
-        if self.width == 8:
+        if self.width >= 8:
             return "vec4u" if self.as_halves else "mat2x4f"
         return _vector(self.element.computed, self.width)
 
@@ -116,7 +116,10 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         fault_binding=len(writable) + 1 if signature.reports_faults else 0,
     )
     words = 2 + sum(1 if isinstance(kind, str) else 2 * kind for _, kind in fields)
-    label, source = _label(signature), wgsl.link(header + fused + body)
+    source = header + fused + body
+    if "nearest_half(" in source and caps.rounds_halves is not None and caps.rounds_halves():
+        source = source.replace("nearest_half(", "converted_half(")
+    label, source = _label(signature), wgsl.link(source)
     wgsl.dump(label, source)
     return Pipeline(
         label,
@@ -194,7 +197,7 @@ def _storage(binding: _Binding, caps: Capabilities) -> tuple[str, str, int]:
         return "plain", _vector("f16", width), 2 * width
     if element.accessors == "plain":
         return "plain", _vector(element.computed, min(width, 4)), element.stored.itemsize * min(width, 4)
-    words = 1 if element.packing else max(width // 2, 1)
+    words = (4 if width == 32 else 1) if element.packing else max(width // 2, 1)
     return element.accessors, _vector("u32", words), 4 * words
 
 

@@ -62,6 +62,7 @@ def kernel(
     vec4: tuple[str, ...] = (),
     vec8: tuple[str, ...] = (),
     packed: tuple[str, ...] = (),
+    runs: tuple[str, ...] = (),
     atomic: tuple[str, ...] = (),
     fuses: str | None = None,
     span: int = 0,
@@ -83,6 +84,8 @@ def kernel(
         vec8: Float tensors that are read eight elements at a time, as the two columns of a `mat2x4f`.
         packed: Float tensors that are read eight elements at a time, as float16 in a `vec4u`. Only float16
             tensors can be written so.
+        runs: Quantised tensors that are fetched 32 elements at a time. In place of `x_unpack` they have
+            `x_eight(raw, part)`, a `mat2x4f` that is still to be multiplied by `x_scale(raw)`.
         atomic: Integer tensors that also get `x_add(i, value)`, `x_min`, `x_max` and `x_exchange`, each of
             which returns the old value.
         fuses: A dense tensor of which the kernel reads, or writes, each element exactly once. The
@@ -91,7 +94,7 @@ def kernel(
             those tensors. They then take one binding each, however large they are.
         takes_complex: Its WGSL is right for complex64, whose elements are `vec2f` and vectors `mat4x2f`.
     """
-    widths = dict.fromkeys(vec4, 4) | dict.fromkeys(vec8 + packed, 8)
+    widths = dict.fromkeys(vec4, 4) | dict.fromkeys(vec8 + packed, 8) | dict.fromkeys(runs, 32)
     return Kernel(
         template,
         label,

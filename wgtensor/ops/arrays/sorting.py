@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wgtensor import dtypes, layout
 from wgtensor.kernels.core import ArrayLike, as_tensor
-from wgtensor.kernels.sorter import sort_keys, sort_pairs
-from wgtensor.ops.arrays.manipulation import narrow, swapaxes
+from wgtensor.kernels.sorter import smallest_places, sort_keys, sort_pairs
+from wgtensor.ops.arrays.manipulation import swapaxes
 from wgtensor.ops.arrays.selection import elements_along, gather
 from wgtensor.ops.batching import Level
 from wgtensor.ops.op import Op, Result, public_op
@@ -30,21 +30,24 @@ def _with_axis(op: str, x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
 
 
 class _Order(Op):
-    """The indices that sort a tensor along an axis. They may be laid out transposed."""
+    """The indices that sort a tensor along an axis, or the first `count` of them. They may be laid out transposed."""
 
-    __slots__ = ("axis", "descending")
+    __slots__ = ("axis", "count", "descending")
     name = "argsort"
 
-    def __init__(self, axis: int, descending: bool) -> None:
-        self.axis, self.descending = axis, bool(descending)
+    def __init__(self, axis: int, descending: bool, count: int | None = None) -> None:
+        self.axis, self.descending, self.count = axis, bool(descending), count
 
     def forward(self, x: Tensor) -> Result:
         keys = sort_keys(swapaxes(x.detach(), self.axis, -1), self.descending)
-        order = sort_pairs(keys, bits=1 if x.dtype is dtypes.bool_ else 32)[1]
+        if self.count is None:
+            order = sort_pairs(keys, bits=1 if x.dtype is dtypes.bool_ else 32)[1]
+        else:
+            order = smallest_places(keys, self.count)
         return swapaxes(order, self.axis, -1).detach(), ()
 
     def batch(self, level: Level, /, x: Tensor) -> Tensor:
-        return level.hide(_Order(self.axis + 1, self.descending)(level.show(x)))
+        return level.hide(_Order(self.axis + 1, self.descending, self.count)(level.show(x)))
 
 
 def _in_order(op: str, x: Tensor, order: Tensor, axis: int) -> Tensor:
@@ -100,8 +103,7 @@ def topk(x: ArrayLike, /, k: int, axis: int = -1, largest: bool = True, sorted: 
     (k,) = layout.as_integers((k,), "topk", "k")
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: k is {k}, but axis {axis} has size {x.shape[axis]}")
-    # A copy, so that the indices do not keep the whole order in memory.
-    order = narrow(_Order(axis, largest)(x), axis, 0, k).copy()
+    order = _Order(axis, largest, k)(x).contiguous()
     return TopK(_in_order("topk", x, order, axis), order)
 
 

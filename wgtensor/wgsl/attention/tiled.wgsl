@@ -8,6 +8,7 @@
 alias Across = vec{{ t.lane_columns }}f;
 alias Products = array<Across, LANE_ROWS>;
 alias Scores = array<array<Score, LANE_COLUMNS>, LANE_ROWS>;
+alias Raw = {{ t.streamed[0] }}_raw_t;
 alias Sums = array<array<vec4f, PARTS>, LANE_ROWS>;
 
 var<workgroup> passing: array<vec4f, COLUMNS * PITCH>;
@@ -39,19 +40,23 @@ fn kept_vector(side: u32, block: Block, row: u32, d: u32) -> vec4f {
 }
 {% endif %}
 
-fn streamed_item(side: u32, block: Block, step: u32, item: u32) -> vec4f {
-    let start = streamed_row(side, block, step_column(block, step) + item / PITCH);
-    return streamed_get(side, start + min(item % PITCH, VECTORS - 1u));
+// Converting a float16 here would wait for its load.
+fn streamed_item(side: u32, block: Block, step: u32, item: u32) -> Raw {
+    let place = streamed_row(side, block, step_column(block, step) + item / PITCH) + min(item % PITCH, VECTORS - 1u);
+    if side == GV {
+        return {{ t.streamed[1] }}_fetch(place);
+    }
+    return {{ t.streamed[0] }}_fetch(place);
 }
 
-fn set_passing(item: u32, value: vec4f) {
-    passing[item ^ (item / PITCH % 8u)] = value;
+fn set_passing(item: u32, value: Raw) {
+    passing[item ^ (item / PITCH % 8u)] = {{ t.streamed[0] }}_unpack(value);
 }
 
 // `stash` puts a step's rows in `passing`. Where there are registers to spare, `fetch` has started to load them.
 // Past the last step it loads rows that nothing uses, which costs less than a branch.
 {% if t.is_roomy %}
-var<private> held: array<array<vec4f, ROUNDS>, 2>;
+var<private> held: array<array<Raw, ROUNDS>, 2>;
 
 fn fetch(side: u32, block: Block, step: u32) {
     {% call unrolled(round=t.rounds) %}

@@ -13,6 +13,11 @@ fn nearest_half(x: f32) -> f32 {
     return bitcast<f32>(rounded | (bitcast<u32>(x) & 0x80000000u));
 }
 
+// The GPU's own conversion, which takes the place of `nearest_half` where `runtime/rounding.py` finds the two alike.
+fn converted_half(x: f32) -> f32 {
+    return unpack2x16float(pack2x16float(vec2f(x, 0.0)) + params.zero).x;
+}
+
 // The nearest bfloat16, ties to even. A NaN keeps a bit of its payload, so that it stays one.
 fn nearest_bfloat(x: f32) -> f32 {
     let bits = bitcast<u32>(x);

@@ -101,7 +101,7 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
     }
 }
 
-{{ matrix.entry(units, g.across * g.down) }} {
+{{ matrix.entry(units, g.across * g.down * g.sharers) }} {
     let tile = find_tile(group_index(id));
     let corner = vec2u(subgroup / {{ g.across }}u * {{ t.lane_rows }}u, subgroup % {{ g.across }}u * {{ t.lane_columns }}u);
     var sums: Block;
@@ -151,7 +151,9 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
     for (var done = 0u; done < {{ t.lane_rows }}u; done += {{ units.m }}u) {
         store_sums(&sums, scratch, done);
         workgroupBarrier();
+{% block results %}
         emit_stored(tile, vec2u(tile.row + done, tile.column) + corner, scratch, subgroup_lane);
+{% endblock %}
         workgroupBarrier();
     }
 }

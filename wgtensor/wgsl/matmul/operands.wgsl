@@ -24,9 +24,9 @@ fn {{ name }}_index(origin: u32, k: u32) -> u32 {
 }
 {% endmacro %}
 
-{% macro matrices(a_mode, b_mode, width) %}
+{% macro matrices(a_mode, b_mode, width, b_width=none) %}
 {{ strided("a", a_mode, width) }}
-{{ strided("b", b_mode, width) }}
+{{ strided("b", b_mode, b_width or width) }}
 // The output is dense (splits, batch, m, n). `plane` counts over the first two.
 fn output_place(plane: u32, row: u32, column: u32) -> u32 {
     return (plane * params.m + row) * params.n + column;

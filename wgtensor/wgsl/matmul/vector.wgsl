@@ -5,14 +5,17 @@ const ROWS = {{ g.rows }}u;
 const COLUMNS = {{ g.columns }}u;
 const TEAM = {{ g.team }}u;
 const WIDTH = {{ g.width }}u;
+// The values of k in a load of the matrix.
+const RUN = {{ g.run }}u;
 const ADDERS = {{ g.adders }}u;
 // The padding after each result's parts is against bank conflicts.
 const PITCH = TEAM + ADDERS;
-{{ operands.matrices(mode, mode, g.width) }}
+{{ operands.matrices(mode, mode, g.width, g.run) }}
 {% include "matmul/grid.wgsl" %}
 
 var<workgroup> parts: array<f32, ROWS * COLUMNS * PITCH>;
 
+{% block helpers %}
 fn inner(a: a_t, b: b_t) -> f32 {
 {% if g.width == 8 %}
     return dot(a[0], b[0]) + dot(a[1], b[1]);
@@ -22,6 +25,7 @@ fn inner(a: a_t, b: b_t) -> f32 {
     return a * b;
 {% endif %}
 }
+{% endblock %}
 
 // Adds up every `step`-th of a result's first `count` parts, from part `first`.
 fn add_parts(result: u32, first: u32, step: u32, count: u32) -> f32 {
@@ -39,10 +43,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     let member = lane % TEAM;
     b_prepare(lane);
     var sums: array<array<f32, {{ g.team_columns }}>, ROWS>;
-    for (var k = tile.k_start + member * WIDTH; k < tile.k_end; k += TEAM * WIDTH) {
+    for (var k = tile.k_start + member * RUN; k < tile.k_end; k += TEAM * RUN) {
 {% for j in range(g.team_columns) %}
         let raw{{ j }} = b_fetch(b_index(b_origin(tile.batch, tile.column + first + {{ j }}u), k));
 {% endfor %}
+{% block multiply %}
 {% for i in range(g.rows) %}
         let a{{ i }} = a_get(a_index(a_origin(tile.batch, tile.row + {{ i }}u), k));
 {% endfor %}
@@ -52,6 +57,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
         sums[{{ i }}][{{ j }}] += inner(a{{ i }}, b{{ j }});
 {% endfor %}
 {% endfor %}
+{% endblock %}
     }
 {% for i in range(g.rows) %}
 {% for j in range(g.team_columns) %}

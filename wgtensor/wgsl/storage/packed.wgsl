@@ -59,11 +59,23 @@ fn {{ name }}_prepare_scales(lane: u32, lanes: u32) {}
 {% set packing, width = tensor.element.packing, tensor.width %}
 {% set bits = packing.bits %}
 {% set per_word = 32 // bits %}
+{% set Codes = "vec4u" if width == 32 else "u32" %}
+{% if width == 32 %}
+fn {{ name }}_item(word: u32) -> u32 {
+    let i = word / 4u;
+{{ common.on_item(tensor, "return ITEM[word % 4u];") }}
+}
+fn {{ name }}_codes(word: u32) -> vec4u {
+    let i = word / 4u;
+{{ common.on_item(tensor, "return ITEM;") }}
+}
+{% else %}
 {{ common.item(tensor) }}
+{% endif %}
 struct {{ name }}_raw_t {
     element: u32,
-    codes: u32,
-    more_codes: u32,
+    codes: {{ Codes }},
+    more_codes: {{ Codes }},
     scale: u32,
     spread: u32,
     offset: u32,
@@ -74,9 +86,10 @@ fn {{ name }}_fetch(i: u32) -> {{ name }}_raw_t {
     let group = {{ packing.table_words }}u + i / {{ packing.GROUP // width }}u * {{ packing.group_words }}u;
     let within = raw.element % {{ packing.GROUP }}u;
     let codes = group + {{ packing.scale_words }}u + within / {{ per_word }}u;
-    raw.codes = {{ name }}_item(codes);
-{% if width > per_word %}
-    raw.more_codes = {{ name }}_item(codes + 1u);
+{% set load, words = (name ~ "_codes", 4) if width == 32 else (name ~ "_item", 1) %}
+    raw.codes = {{ load }}(codes);
+{% if width > words * per_word %}
+    raw.more_codes = {{ load }}(codes + {{ words }}u);
 {% endif %}
 {% if packing.is_nested %}
     raw.scale = {{ name }}_item(group + within / {{ 4 * packing.block }}u);
@@ -87,13 +100,27 @@ fn {{ name }}_fetch(i: u32) -> {{ name }}_raw_t {
 {% endif %}
     return raw;
 }
-fn {{ name }}_unpack(raw: {{ name }}_raw_t) -> {{ name }}_t {
+fn {{ name }}_scale(raw: {{ name }}_raw_t) -> f32 {
 {% if packing.is_nested %}
     let level = {{ name }}_scale_level(raw.scale >> (raw.element / {{ packing.block }}u % 4u * 8u));
-    let scale = opaque(level * bitcast<f32>(raw.spread)) + bitcast<f32>(raw.offset);
+    return opaque(level * bitcast<f32>(raw.spread)) + bitcast<f32>(raw.offset);
 {% else %}
-    let scale = bitcast<f32>(raw.scale);
+    return bitcast<f32>(raw.scale);
 {% endif %}
+}
+{% if width == 32 %}
+// One of a run's four eights, before its scale.
+fn {{ name }}_eight(raw: {{ name }}_raw_t, part: u32) -> mat2x4f {
+{% if bits == 4 %}
+    return mat2x4f({{ four(name, 4, "raw.codes[part]") }}, {{ four(name, 4, "raw.codes[part]", 16) }});
+{% else %}
+    let words = select(raw.codes, raw.more_codes, part >= 2u);
+    return mat2x4f({{ four(name, 8, "words[part % 2u * 2u]") }}, {{ four(name, 8, "words[part % 2u * 2u + 1u]") }});
+{% endif %}
+}
+{% else %}
+fn {{ name }}_unpack(raw: {{ name }}_raw_t) -> {{ name }}_t {
+    let scale = {{ name }}_scale(raw);
 {% if width == 8 %}
     let low = {{ four(name, bits, "raw.codes") }};
     let high = {{ four(name, bits, "raw.codes", 16) if bits == 4 else four(name, bits, "raw.more_codes") }};
@@ -109,4 +136,5 @@ fn {{ name }}_unpack(raw: {{ name }}_raw_t) -> {{ name }}_t {
 {% endif %}
 }
 {{ common.staged_get(name) }}
+{% endif %}
 {% endmacro %}

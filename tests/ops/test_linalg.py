@@ -74,7 +74,7 @@ def test_solves_are_backward_stable(n):
     np.testing.assert_allclose(log[1:], expected.logabsdet[1:], rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("n", [1, 32, 131])
+@pytest.mark.parametrize("n", [1, 32, 131, pytest.param(50, marks=slow), pytest.param(300, marks=slow)])
 def test_cholesky_and_triangular_solves_read_one_triangle(n):
     a = np.stack([with_spectrum(np.logspace(0, -5, n) * scale, n, True) for scale in (1, 1e12)])
     unread = np.triu(np.full((n, n), np.nan, "f4"), 1)

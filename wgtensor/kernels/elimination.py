@@ -10,15 +10,17 @@ from wgtensor.errors import LinAlgError
 from wgtensor.kernels.core import allocate, compute, converted, with_layout
 from wgtensor.kernels.matrices import PANEL, counting, lower_triangle, places
 from wgtensor.kernels.product import transposed
-from wgtensor.layout import ceil_div
+from wgtensor.layout import ceil_div, round_up
 from wgtensor.stream import Fault, kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
 
 _TILE = 64
-_CHOLESKY_LANES = 64
-_PIVOT_LANES = 256
+_TILE_LANES = _PIVOT_LANES = 256
+_INDEFINITE = Fault(
+    LinAlgError, "cholesky: the matrix is not positive definite in float32, from its leading {value} x {value} block on"
+)
 
 
 class Factors(NamedTuple):
@@ -38,25 +40,24 @@ def _chunks_below(rows: int, lanes: int) -> int:
 
 
 def _eliminate(
-    op: str, first: int, first_column: int, work: Tensor, lower: Tensor, out: Tensor | None, order: Tensor | None = None
+    op: str, first: int, first_column: int, work: Tensor, lower: Tensor, out: Tensor, order: Tensor | None = None
 ) -> None:
-    """With no `out`, the matrix is symmetric and only its lower triangle is kept up to date."""
     count, size, columns = work.shape
     width = min(PANEL, size - first)
     below, beside = size - first - width, columns - first_column
     down, across = max(ceil_div(below, _TILE), 1), ceil_div(beside, _TILE)
     reads = {"lower": lower} if order is None else {"lower": lower, "order": order}
-    updates = {"work": work} if out is None else {"work": work, "out": out}
+    updates = {"work": work, "out": out}
     params = {"first": first, "width": width, "size": size, "first_column": first_column, "columns": columns}
     stream.launch(
-        kernel("linalg/eliminate.wgsl", "eliminate", is_symmetric=out is None, is_ordered=order is not None),
+        kernel("linalg/eliminate.wgsl", "eliminate", is_ordered=order is not None),
         count * down * across,
         reads=reads,
         updates=updates,
         params=params | {"tiles_down": down, "tiles_across": across} | places(**reads, **updates),
         flops=2.0 * count * width * (below + width) * beside,
         traffic=8.0 * count * (below + width) * beside,
-        fault=None if out is None else Fault(LinAlgError, f"{op}: the matrix is singular"),
+        fault=Fault(LinAlgError, f"{op}: the matrix is singular"),
     )
 
 
@@ -65,22 +66,24 @@ def cholesky(a: Tensor) -> Tensor:
     count, size, _ = a.shape
     # Lanes hold rows, so they write side by side if the columns are contiguous.
     work, lower = converted(a) if size > PANEL else a, transposed(allocate(a.shape, float32))
-    lanes = _CHOLESKY_LANES if size > PANEL else PANEL
-    message = "cholesky: the matrix is not positive definite in float32, from its leading {value} x {value} block on"
-    for first in range(0, size, PANEL):
-        width, chunks = min(PANEL, size - first), _chunks_below(size - first, lanes)
+    lanes = round_up(size, PANEL) if size <= 2 * PANEL else _TILE_LANES
+    step = kernel("linalg/cholesky.wgsl", "cholesky", lanes=lanes, has_panels=size > PANEL)
+    reads, updates = ({}, {"work": work}) if size > PANEL else ({"work": work}, {})
+    updates["lower"], common = lower, {"size": size, "columns": size} | places(work=work, lower=lower)
+    for start in range(0, size, PANEL):
+        done, rows = min(start, PANEL), size - start
+        beyond = max(rows - PANEL, 0) if done else 0
+        chunks, tiles = _chunks_below(rows, lanes), ceil_div(beyond, _TILE)
         stream.launch(
-            kernel("linalg/cholesky.wgsl", "cholesky", lanes=lanes),
-            count * chunks,
-            reads={"work": work},
-            updates={"lower": lower},
-            params={"first": first, "width": width, "size": size, "chunks": chunks} | places(work=work, lower=lower),
-            flops=2.0 * count * chunks * lanes * width * PANEL,
-            traffic=8.0 * count * (size - first) * width,
-            fault=Fault(LinAlgError, message),
+            step,
+            count * (chunks + tiles * tiles),
+            reads=reads,
+            updates=updates,
+            params={"first": start - done, "width": done, "chunks": chunks, "tiles": tiles} | common,
+            flops=2.0 * count * PANEL * (chunks * lanes * (PANEL + done) + beyond * beyond),
+            traffic=8.0 * count * (rows * PANEL + beyond * beyond),
+            fault=_INDEFINITE,
         )
-        if first + PANEL < size:
-            _eliminate("cholesky", first, first + PANEL, work, lower, None)
     return lower_triangle(lower)
 
 

@@ -14,17 +14,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 from wgtensor import layout
 from wgtensor._tensor import Tensor
 from wgtensor.checking.cases import Case
-from wgtensor.dtypes import DType, float16, float32
+from wgtensor.dtypes import DType, float16, float32, nf4_nested
 from wgtensor.kernels.core import allocate
 from wgtensor.kernels.low_rank import updated_product
 from wgtensor.kernels.normed_product import NormedRow
+from wgtensor.kernels.packing import quantize
 from wgtensor.kernels.tilings import speeds
 from wgtensor.kernels.tuning import noise_like
 from wgtensor.layout import Shape
 from wgtensor.ops.neural.attention import scaled_dot_product_attention
 from wgtensor.ops.neural.convolution import conv2d
-from wgtensor.ops.neural.normalization import layer_norm
+from wgtensor.ops.neural.normalization import layer_norm, rms_norm
 from wgtensor.ops.neural.softmax import softmax
+from wgtensor.ops.products.matmul import linear
 from wgtensor.runtime.capabilities import Capabilities, Family
 
 #: Queues some work, and gives its result.
@@ -133,16 +135,25 @@ def attention_cases(dtype: DType) -> list[Case]:
     ]
 
 
+def _normed_product(x: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
+    row = NormedRow(x, gain, 0.0, 1e-5)
+    return row.times([weight]) if row.fits([weight]) else rms_norm(x, x.size, gain, row.eps) @ weight.mT
+
+
+def _quantised_product(x: Tensor, weight: Tensor) -> Tensor:
+    """A second product adds what quantising the weight lost."""
+    packed = quantize(weight.shape, nf4_nested, weight.size, lambda start, stop: weight)
+    return linear(x, packed) + linear(x, weight - packed)
+
+
 def _vector_cases(caps: Capabilities) -> list[Case]:
     form = lambda a, b: a @ b.mT  # noqa: E731
-    cases = [Case(f"{rows} rows @ w.T", form, form, ((rows, k), (75, k))) for rows, k in ((1, 2304), (3, 333))]
-    normed = Case(
-        "rms_norm(row) @ w.T",
-        lambda x, gain, w: NormedRow(x, gain, 0.0, 1e-5).times([w]),
-        lambda x, gain, w: x * gain / np.sqrt(np.mean(x * x) + 1e-5) @ w.mT,
-        ((1, 2304), (2304,), (75, 2304)),
-    )
-    return [*cases, normed]
+    normed = lambda x, gain, w: form(x * gain / np.sqrt(np.mean(x * x) + 1e-5), w)  # noqa: E731
+    return [
+        *(Case(f"{rows} rows @ w.T", form, form, ((rows, k), (75, k))) for rows, k in ((1, 2304), (3, 333))),
+        Case("rms_norm(row) @ w.T", _normed_product, normed, ((1, 2304), (2304,), (75, 2304))),
+        Case("row @ w.T in NF4", _quantised_product, form, ((1, 2304), (75, 2304))),
+    ]
 
 
 def _sum_cases(caps: Capabilities) -> list[Case]:

@@ -23,7 +23,7 @@ from wgtensor.stream.settings import Settings, contents
 
 _LANES = 256
 _SETTINGS = 8
-_SMALL_BYTES = 4 << 20
+_SMALL_BYTES = 16 << 20
 
 
 _storage_of, _capacity_of = attrgetter("_storage"), attrgetter("value.capacity")

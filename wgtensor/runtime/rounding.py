@@ -14,7 +14,7 @@ _LANES = 64
 
 def _hard_cases() -> np.ndarray:
     """Every float16, the tie above it and that tie's two neighbours, and numbers out of range."""
-    halves = np.append(np.arange(0x7C00, dtype=np.uint16).view(np.float16), np.float32(65536))
+    halves = np.append(np.arange(0x7C00, dtype=np.uint16).view(np.float16), 65536.0).astype(np.float32)
     ties = (halves[:-1] + halves[1:]) / 2
     ends = np.array([1e-30, 1e38, np.inf, np.nan], np.float32)
     cases = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), ends])
@@ -41,8 +41,12 @@ def _converted(native: Any, cases: np.ndarray) -> np.ndarray:
 def rounds_to_nearest(native: Any) -> bool:
     """It runs beside the stream, so a kernel that is being planned can ask."""
     cases = _hard_cases()
-    with DeferredInterrupt():
-        found = _converted(native, cases)
+    try:
+        with DeferredInterrupt():
+            found = _converted(native, cases)
+    except Exception:
+        # A full device may refuse the buffer. An error here would lose the planned work, and a no only costs time.
+        return False
     with np.errstate(all="ignore"):
         expected = cases.astype(np.float16).astype(np.float32)
     return bool(np.where(np.isnan(expected), np.isnan(found), found.view(np.uint32) == expected.view(np.uint32)).all())

@@ -5,6 +5,7 @@ import numpy as np
 import wgtensor as wg
 import wgtensor.nn.functional as F
 from wgtensor import models, nn, optim
+from wgtensor.models._sampler import Sampler
 from wgtensor.stream import stream
 
 GPT2 = {"model_type": "gpt2", "n_layer": 1, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
@@ -36,6 +37,16 @@ def adapted_model():
     return model, lambda: model.loss(ids, ids)
 
 
+def decoding_model():
+    """LoRA on bfloat16 weights, after a token that is decoded and sampled without it."""
+    model, ids = models.from_config(LLAMA, weights="bfloat16"), wg.tensor(np.zeros((2, 512), np.int32))
+    token = Sampler(0.8, 50, 0.9)(model._next_logits(ids[:1, :1], model._new_cache(1, 256), wg.tensor(0)))
+    stream.flush()
+    del token
+    models.add_lora(model, 16)
+    return model, lambda: model.loss(ids, ids)
+
+
 def image_model():
     """ResNet-18's stem, its first block that changes size, and its head."""
 
@@ -57,6 +68,7 @@ MODELS = {
     "gpt2": lambda: language_model(GPT2),
     "llama": lambda: language_model(LLAMA),
     "lora": adapted_model,
+    "decoding": decoding_model,
     "resnet": image_model,
 }
 

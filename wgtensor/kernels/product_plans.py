@@ -10,15 +10,15 @@ from wgtensor.kernels import geometry
 from wgtensor.kernels.geometry import Mode, Teams
 from wgtensor.kernels.tilings import Choice
 from wgtensor.layout import Layout, ceil_div, round_up
-from wgtensor.runtime.capabilities import Capabilities
+from wgtensor.runtime.capabilities import Capabilities, MatrixUnits
 from wgtensor.runtime.profiles import Tiling
 from wgtensor.stream import Kernel, kernel
 from wgtensor.stream.instructions import Param
 
 # The longest run of k that one lane adds up in the untiled kernels, for accuracy and for Mesa's loop limit.
 _MAX_SERIAL_K = 4096
-# The tile of `thin.wgsl`, its subgroups, and its steps, of which the deepest keeps the most loads in flight.
-_THIN_SIDE, _SHARERS, _THIN_DEPTHS = 16, 8, (512, 384, 256, 128)
+# The tile of `thin.wgsl`, its subgroups, and how many fragments of a step each of those may take.
+_THIN_SIDE, _SHARERS, _THIN_SHARES = 16, 8, (4, 3, 2, 1)
 
 
 class Operand(NamedTuple):
@@ -130,40 +130,47 @@ def tiled_plan(caps: Capabilities, problem: Problem, choice: Choice) -> Plan:
     return _plan(tiled, a.batch.size * ceil_div(k, chunk) * tiling.tiles(a.sides, n), problem, chunk)
 
 
+def _thin_tiling(caps: Capabilities, units: MatrixUnits, modes: tuple[Mode, Mode]) -> Tiling | None:
+    """The deepest step keeps the most loads in flight. They may take a quarter of a lane's registers."""
+    for share in _THIN_SHARES:
+        tiling = Tiling("matrices", _THIN_SIDE, _THIN_SIDE, _SHARERS * share * units.k, _THIN_SIDE, _THIN_SIDE)
+        tile = geometry.tile(tiling, units, *modes, _SHARERS)
+        is_held = 4 * (tile.a.turns + tile.b.turns) <= caps.profile.registers / 4
+        if is_held and tile.workgroup_bytes <= caps.workgroup_bytes and tile.lanes <= caps.max_lanes:
+            return tiling
+    return None
+
+
 def thin_plan(caps: Capabilities, problem: Problem, modes: tuple[Mode, Mode]) -> Plan | None:
     """On float16 fragments, for a product that other tiles would have to split. None if it is not thin enough."""
     (a, _, n, k), units = problem, caps.matrices
     if units is None or units.operand != "f16" or min(a.sides, n) > 2 * _THIN_SIDE:
         return None
-    for depth in _THIN_DEPTHS:
-        tiling = Tiling("matrices", _THIN_SIDE, _THIN_SIDE, depth, _THIN_SIDE, _THIN_SIDE)
-        tile, groups = geometry.tile(tiling, units, *modes, _SHARERS), a.batch.size * tiling.tiles(a.sides, n)
-        if tile.workgroup_bytes > caps.workgroup_bytes or tile.lanes > caps.max_lanes:
-            continue
-        # Where many cores would idle for long, splitting is worth its second kernel.
-        if k > _MAX_SERIAL_K * (4 if 2 * groups >= caps.cores else 1):
-            return None
-        thin = tiled_kernel(
-            caps, "matmul/thin.wgsl", f"matmul_thin_{_form(modes)}", tiling, modes, n % 4 == 0, _SHARERS
-        )
-        return _plan(thin, groups, problem, k)
-    return None
+    if (tiling := _thin_tiling(caps, units, modes)) is None:
+        return None
+    groups = a.batch.size * tiling.tiles(a.sides, n)
+    # Where many cores would idle for long, splitting is worth its second kernel.
+    if k > _MAX_SERIAL_K * (4 if 2 * groups >= caps.cores else 1):
+        return None
+    thin = tiled_kernel(caps, "matmul/thin.wgsl", f"matmul_thin_{_form(modes)}", tiling, modes, n % 4 == 0, _SHARERS)
+    return _plan(thin, groups, problem, k)
 
 
-def _teams(problem: Problem, unpacks: bool) -> Teams:
+def _teams(caps: Capabilities, problem: Problem, unpacks: bool) -> Teams:
     a, b, _, k = problem
     width = next((each for each in (8, 4) if k % each == 0 and a.mode(each) == b.mode(each) == "k"), 1)
     rows = min(layout.next_power_of_two(a.sides), 4)
     if unpacks:
         # Arithmetic sets the pace, so a lane takes more columns for each load of the rows.
         run = 32 if width == 8 and k % 32 == 0 and b.mode(32) == "k" else width
-        return Teams(128, 128 if k >= 128 * run else 32, 4, rows, width, run)
+        columns = 2 if run > width and caps.profile.registers < 128 else 4
+        return Teams(128, 128 if k >= 128 * run else 32, columns, rows, width, run)
     return Teams(256, 256 if k >= 2048 else 64, 2, rows, width, width)
 
 
 def vector_plan(caps: Capabilities, problem: Problem, unpacks: bool = False) -> Plan:
     """For a few rows, and a second operand that lies along k. `unpacks` says that it is quantised."""
-    (a, _, n, k), teams = problem, _teams(problem, unpacks)
+    (a, _, n, k), teams = problem, _teams(caps, problem, unpacks)
     tiles = a.batch.size * ceil_div(a.sides, teams.rows) * ceil_div(n, teams.columns)
     splits = max(ceil_div(k, teams.team * _MAX_SERIAL_K), min(2 * caps.cores // tiles, k // 4096))
     chunk = round_up(ceil_div(k, splits), teams.run)

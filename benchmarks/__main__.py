@@ -15,9 +15,10 @@ from typing import Any
 
 RESULTS_VERSION = 1
 #: Section: the module that has a function of that name.
-FLOAT32_SECTIONS = {
+WGPU_SECTIONS = {
     "gpt2": "gpt2",
     "gpt2_large": "gpt2",
+    "gpt2_mixed_wgpu": "gpt2",
     "matmul": "kernels",
     "attention": "attention",
     "bandwidth": "kernels",
@@ -34,16 +35,17 @@ FLOAT32_SECTIONS = {
     "lstm": "recurrent",
     "unet": "unet",
 }
-FLOAT16_SECTIONS = {
+DAWN_SECTIONS = {
     "gpt2_lengths": "gpt2",
     "gpt2_mixed": "gpt2",
+    "gpt2_float32_dawn": "gpt2",
     "matmul_half": "kernels",
     "attention_half": "attention",
     "attention_decoding": "attention",
     "gpt2_compiled": "gpt2",
 }
-FLOAT16_SECTIONS |= dict.fromkeys(("lora_memory", "lora_nf4", "lora_step", "decoding"), "fine_tuning")
-SECTIONS = FLOAT32_SECTIONS | FLOAT16_SECTIONS
+DAWN_SECTIONS |= dict.fromkeys(("lora_memory", "lora_nf4", "lora_step", "decoding"), "fine_tuning")
+SECTIONS = WGPU_SECTIONS | DAWN_SECTIONS
 
 
 def _save(path: Path, sections: dict[str, Any]) -> None:
@@ -96,8 +98,8 @@ def main() -> int:
     arguments.out.mkdir(parents=True, exist_ok=True)
     results, failures = arguments.out / "results.json", 0
     print("| Work | wgtensor | Peer | Ratio | Target |\n|---|---|---|---|---|", flush=True)
-    # A process has one runtime. float32 runs as a plain install does, and float16 on tensor cores if it can.
-    for group, environment in ((FLOAT32_SECTIONS, {"WGTENSOR_RUNTIME": "wgpu"}), (FLOAT16_SECTIONS, {})):
+    # A process has one runtime. The first group runs as a plain install does, and the second on tensor cores if it can.
+    for group, environment in ((WGPU_SECTIONS, {"WGTENSOR_RUNTIME": "wgpu"}), (DAWN_SECTIONS, {})):
         if names := [name for name in arguments.sections or group if name in group]:
             with tempfile.TemporaryDirectory() as folder:
                 part = Path(folder) / "part.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 # Rows whose names start with one of these.
-_HEADLINES = ("GPT-2", "SmolLM2", "ResNet", "Matmul", "A chain", "An MLP")
+_HEADLINES = ("GPT-2", "SmolLM2", "ResNet", "U-Net", "LSTM", "Matmul", "A chain", "An MLP")
 _TIME_UNITS = ("ms", "µs")
 
 

@@ -26,6 +26,7 @@ from benchmarks.harness import (
 )
 from wgtensor import optim
 from wgtensor.models import GPT2, GPT2Config
+from wgtensor.stream import stream
 
 SIZES = {"124M": GPT2Config(), "355M": GPT2Config(n_embd=1024, n_layer=24, n_head=16)}
 TINY = GPT2Config(vocab_size=512, n_embd=64, n_layer=2, n_head=2)
@@ -90,16 +91,15 @@ class Comparison:
             expected.append(self.peer(*self.peer_batch).item())
         check(self.name, np.array(found), np.array(expected), 5e-3 if mixed else 1e-4)
         self.largest_difference = np.abs(np.subtract(found, expected)).max()
-        self.milliseconds = 1e3 * seconds(lambda: self.captured(*self.batch), warm_calls=0)
-        self.peer_milliseconds = 1e3 * peer_seconds(lambda: self.peer(*self.peer_batch))
+        self.milliseconds = 1e3 * seconds(lambda: self.captured(*self.batch), warm_calls=0, span=LOOP_SECONDS)
+        self.peer_milliseconds = 1e3 * seconds(lambda: self.peer(*self.peer_batch), wait_for_peer, span=LOOP_SECONDS)
 
     def time_row(self, at_most: float) -> Row:
         return Row(f"{self.name}, captured", "ms", self.milliseconds, self.peer_milliseconds, at_most)
 
     def eager_row(self, at_most: float) -> Row:
         ours = seconds(lambda: self.eager(*self.batch), warm_calls=4, span=LOOP_SECONDS)
-        peer = seconds(lambda: self.peer(*self.peer_batch), wait_for_peer, span=LOOP_SECONDS)
-        return Row(f"{self.name}, eager", "ms", 1e3 * ours, 1e3 * peer, at_most)
+        return Row(f"{self.name}, eager", "ms", 1e3 * ours, self.peer_milliseconds, at_most)
 
     def memory_rows(self, at_most: float) -> Iterator[Row]:
         ours = wg.memory_stats()
@@ -112,10 +112,24 @@ def gpt2() -> Iterator[Row]:
     if torch is None:
         return
     run = Comparison("124M", 4, 512, mixed=False, steps=20)
-    yield run.time_row(at_most=1.0)
+    yield run.time_row(at_most=0.95)
     yield from run.memory_rows(at_most=0.85)
     yield run.eager_row(at_most=1.0)
     yield Row("Largest difference from the peer's loss in 20 steps", "nats", float(run.largest_difference))
+
+
+def gpt2_float32_dawn() -> Iterator[Row]:
+    """The float32 step as it runs once the `dawn` extra is installed."""
+    if torch is not None and wg.current_device().runtime == "dawn":
+        run = Comparison("124M", 4, 512, mixed=False)
+        yield Row(f"{run.name}, captured, on Dawn", "ms", run.milliseconds, run.peer_milliseconds, at_most=0.95)
+
+
+def gpt2_mixed_wgpu() -> Iterator[Row]:
+    """The mixed step with no tensor cores. The peer here is our own step in float32."""
+    if torch is not None and wg.current_device().runtime == "wgpu" and stream.caps.f16:
+        times = [Comparison("124M", 4, 512, mixed).milliseconds for mixed in (True, False)]
+        yield Row("The mixed GPT-2 step on wgpu, beside our own in float32", "ms", *times, at_most=1.0)
 
 
 def gpt2_large() -> Iterator[Row]:

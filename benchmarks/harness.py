@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 SAMPLES = 5
 SAMPLE_SECONDS = 0.05
-#: For whole steps that the host limits. A sample of one step would time the device's tail, which a loop hides.
+#: For whole steps. A sample of one step would time its start and the device's tail, which a loop hides.
 LOOP_SECONDS = 0.25
 
 

@@ -12,7 +12,6 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from benchmarks.harness import Row, check, is_small, kernel_seconds, normal, peer_seconds, seconds, to_peer, torch
 from wgtensor import nn, optim
-from wgtensor.kernels.product import product
 
 # (m, n, k, form): "t" marks an operand that is stored transposed.
 _LAYERS = [(2304, 768), (768, 768), (3072, 768), (768, 3072), (50304, 768)]
@@ -38,7 +37,7 @@ def _product_rates(m: int, n: int, k: int, form: str, dtype: Any) -> tuple[float
         peer_a, peer_b = (each.astype(dtype) if torch is None else each.half() for each in (peer_a, peer_b))
 
     def multiply() -> wg.Tensor:
-        return product(ours_a, ours_b, wg.float32)
+        return ours_a @ ours_b
 
     check(f"matmul {m}×{n}×{k} {form}", multiply()[::7], (peer_a @ peer_b)[::7], 1e-5 if dtype == wg.float32 else 1e-3)
     work = 2e-12 * m * n * k
@@ -61,13 +60,13 @@ def matmul() -> Iterator[Row]:
 def matmul_half() -> Iterator[Row]:
     size = 256 if is_small() else 4096
     rates = _product_rates(size, size, size, "nn", wg.float16)
-    yield Row(f"Matmul, float16, {size}³", "TFLOP/s", *rates, at_least=300, is_absolute=True)
+    yield Row(f"Matmul, float16, {size}³", "TFLOP/s", *rates, at_least=380, is_absolute=True)
     rows = [
         Row(f"{m}×{n}×{k} {form}", "TFLOP/s", *_product_rates(m, n, k, form, wg.float16))
         for m, n, k, form in (SMALL_PRODUCTS if is_small() else GPT2_PRODUCTS)
     ]
     name = "Matmul, float16, geometric mean on GPT-2's shapes"
-    yield Row(name, "TFLOP/s", *_geometric_means(rows), at_least=200, is_absolute=True)
+    yield Row(name, "TFLOP/s", *_geometric_means(rows), at_least=260, is_absolute=True)
     yield from rows
 
 

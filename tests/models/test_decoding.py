@@ -1,11 +1,14 @@
 """One row of a decoder on a GPU, where each norm joins the products that read it."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import wgtensor as wg
 from tests.models.families import CONTEXT, DECODERS, LLAMA_SETTINGS, randomize, token_ids
 from tests.support import gpu_kernels
+from wgtensor import nn
 from wgtensor.models import add_lora, from_config
 from wgtensor.stream import stream
 
@@ -62,6 +65,13 @@ def test_what_a_program_changes_between_a_norm_and_its_reader_counts():
     block.self_attn.register_forward_pre_hook(doubled_in_place)
     with wg.no_grad():
         assert_equals_the_forward_pass(model, joined=0)
+
+
+@pytest.mark.parametrize("layer", [nn.RMSNorm, nn.Linear])
+def test_a_patched_class_counts(layer, monkeypatch):
+    plain = layer.forward
+    monkeypatch.setattr(layer, "forward", functools.wraps(plain)(lambda self, x: plain(self, x) + 1))
+    assert_equals_the_forward_pass(model_of(LLAMA_SETTINGS), joined=0)
 
 
 @pytest.mark.slow

@@ -180,6 +180,11 @@ def test_sampled_frequencies(sampler, weights):
     np.testing.assert_allclose(found, np.divide(weights, sum(weights)), atol=0.03)
 
 
+def test_no_temperature_samples_a_masked_token():
+    logits = wg.tensor(np.tile([-np.inf, 0, 5], (200, 1)))
+    assert set(Sampler.checked(1e39, None, None, None)(logits).tolist()) == {1, 2}
+
+
 @pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
 @each_family
 def test_the_present_weights_are_used(settings, mixed):

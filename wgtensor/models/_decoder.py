@@ -55,13 +55,13 @@ def _normed(norm: Any, x: Tensor, cache: LayerCache | None) -> Tensor:
 def _for_residual(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, but never rounded to float16, which the largest values in trained models outgrow.
 
-    A layer with hooks is called as it is, so that they run.
+    A layer that a program has changed, with a hook for instance, is called as it is.
     """
-    if layer._module_hooks:
+    if not _decoding.is_unchanged(layer, nn.Linear, LoRALinear):
         return layer(x)
     if type(layer) is nn.Linear:
         return wide_linear(x, layer.weight, layer.bias)
-    return layer._output(x, is_wide=True) if type(layer) is LoRALinear else layer(x)
+    return layer._output(x, is_wide=True)
 
 
 class Attention(nn.Module):

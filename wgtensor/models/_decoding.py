@@ -20,8 +20,10 @@ _origins: weakref.WeakKeyDictionary[Storage, tuple[NormedRow, list[int]]] = weak
 
 
 def is_unchanged(layer: Any, *classes: type) -> bool:
-    """Whether calling the layer does just what one of these classes does."""
-    return type(layer) in classes and not layer._module_hooks and "forward" not in vars(layer)
+    """Whether the layer is of one of these classes, with no hook, and with no program's function for `forward`."""
+    if type(layer) not in classes or layer._module_hooks or "forward" in vars(layer):
+        return False
+    return getattr(type(layer).forward, "__globals__", {}).get("__name__", "").startswith("wgtensor.")
 
 
 def _versions(out: Tensor, row: NormedRow) -> list[int]:

@@ -14,7 +14,8 @@ from wgtensor.models._config import is_integer, is_number
 from wgtensor.ops.raw import draw
 
 # Lower temperatures sample the likeliest token anyway, and dividing by them could overflow.
-_COLDEST = 1e-10
+# Higher ones make all tokens as likely anyway, and could be infinite in float32.
+_COLDEST, _HOTTEST = 1e-10, 1e30
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,11 @@ class Sampler:
             temperature = 0 if top_k is None and top_p is None and seed is None else 1
         if temperature < _COLDEST or top_k == 1:
             return cls()
-        return cls(float(temperature), int(top_k) if top_k else None, None if top_p in (None, 1) else float(top_p))
+        return cls(
+            float(min(temperature, _HOTTEST)),
+            int(top_k) if top_k else None,
+            None if top_p in (None, 1) else float(top_p),
+        )
 
     def __call__(self, logits: Tensor) -> Tensor:
         """A token for each row of (B, vocabulary) logits, or -1 where the largest is not finite."""

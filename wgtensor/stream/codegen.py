@@ -116,8 +116,8 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         fault_binding=len(writable) + 1 if signature.reports_faults else 0,
     )
     words = 2 + sum(1 if isinstance(kind, str) else 2 * kind for _, kind in fields)
-    source = header + fused + body
-    if "nearest_half(" in source and caps.rounds_halves is not None and caps.rounds_halves():
+    source, is_built_in = header + fused + body, kernel is None or kernel.source is None
+    if is_built_in and "nearest_half(" in source and caps.rounds_halves is not None and caps.rounds_halves():
         source = source.replace("nearest_half(", "converted_half(")
     label, source = _label(signature), wgsl.link(source)
     wgsl.dump(label, source)
@@ -126,7 +126,7 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         source,
         (*writable, *[True] * signature.reports_faults),
         round_up(4 * words, caps.uniform_alignment),
-        trusted=kernel is None or kernel.source is None,
+        trusted=is_built_in,
     )
 
 

@@ -14,11 +14,12 @@ fn mirror(matrix: u32, left: u32, lane: u32) {
         solved[j * 64u + lane % 64u] = lower_get(lower_place(matrix, row, params.first + j));
     }
 }
+{% else %}
+var<workgroup> multipliers: array<f32, 128>;
 {% endif %}
 
 // Each lane holds a row. The first 32 lanes of every workgroup hold the diagonal block, so that no workgroup waits for
-// another. This is that block's current column, twice over so that one barrier a step is enough.
-var<workgroup> columns: array<f32, 128>;
+// another. That block's current column lies in `multipliers`, twice over so that one barrier a step is enough.
 
 fn factor_panel(matrix: u32, chunk: u32, lane: u32) {
     let start = params.first + params.width;
@@ -45,10 +46,10 @@ fn factor_panel(matrix: u32, chunk: u32, lane: u32) {
     for (var j = 0u; j < width; j++) {
         let half = (j & 1u) * 64u;
         if lane < 32u {
-            columns[half + lane] = values[0];
+            multipliers[half + lane] = values[0];
         }
         workgroupBarrier();
-        let pivot = columns[half + j];
+        let pivot = multipliers[half + j];
         let is_bad = sign_bit(pivot) || !is_normal(pivot);
         if is_bad && lane == 0u {
             report_fault(i32(start + j + 1u), matrix);
@@ -59,7 +60,7 @@ fn factor_panel(matrix: u32, chunk: u32, lane: u32) {
         }
         let factor = float_divide(values[0], pivot);
 {% call unrolled(c=31) %}
-            values[c] = values[c + 1u] - factor * columns[half + j + c + 1u];
+            values[c] = values[c + 1u] - factor * multipliers[half + j + c + 1u];
 {% endcall %}
     }
 }

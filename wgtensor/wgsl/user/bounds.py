@@ -141,7 +141,7 @@ class _Clamper:
             self._accept(",")
         return names
 
-    def _declared_form(self) -> Form:
+    def _declared_form(self, is_local_variable: bool = False) -> Form:
         """Reads what follows a declared name: a type, a value or both."""
         if not self._accept(":"):
             self._take("=")
@@ -149,7 +149,7 @@ class _Clamper:
         start, form = self._tokens[self._at].start, self._type()
         if self._accept("="):
             self._expression()
-        elif len(self._scopes) > 1:
+        elif is_local_variable:
             # WGSL clears a variable each time that its declaration runs. In a loop, compilers may do so only once.
             end = self._tokens[self._at - 1].end
             self._insertions[end] = f" = {' '.join(self._code[start:end].split())}()"
@@ -180,9 +180,10 @@ class _Clamper:
                 if self._next == ";":
                     raise self._error("an attribute needs a statement")
             elif self._next in _VALUES:
-                with self._constant(self._take() == "const"):
+                keyword = self._take()
+                with self._constant(keyword == "const"):
                     name = self._declared_name()
-                    self._scopes[-1][name] = self._declared_form()
+                    self._scopes[-1][name] = self._declared_form(keyword == "var")
             elif self._accept("for"):
                 self._take(r"\(")
                 with self._scope({}):

@@ -7,6 +7,7 @@ import wgtensor as wg
 from wgtensor import nn
 
 torch = pytest.importorskip("torch")
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases of PyTorch lack this")
 
 
 def normal(*shape, seed=0):

@@ -7,7 +7,7 @@ import pytest
 
 import wgtensor as wg
 import wgtensor.nn.functional as F
-from tests.nn.peer import assert_close, assert_same_function, normal, torch, twins
+from tests.nn.peer import assert_close, assert_same_function, needs_recent_torch, normal, torch, twins
 from tests.nn.test_image_layers import IMAGES, SIGNALS, assert_same_state, case
 from tests.support import counting, gpu_kernels
 from wgtensor import nn
@@ -34,7 +34,7 @@ PLAIN_ACTIVATIONS = ("ReLU6", "Hardswish", "Hardsigmoid", "Mish", "SELU", "LogSi
         case("AdaptiveAvgPool3d", VOLUMES[0], (2, None, 4)),
         case("AdaptiveMaxPool2d", np.round(IMAGES), (3, 4), True),
         case("GroupNorm", IMAGES, 2, 4),
-        case("GroupNorm", SIGNALS[..., 0], 1, 4, 0.1, bias=False),
+        pytest.param(*case("GroupNorm", SIGNALS[..., 0], 1, 4, 0.1, bias=False).values, marks=needs_recent_torch),
         case("Upsample", IMAGES, scale_factor=2),
         case("Upsample", IMAGES, scale_factor=(2.1, 0.7)),
         case("Upsample", VOLUMES, (10, 3, 7), mode="nearest-exact"),
@@ -70,7 +70,7 @@ def assert_same_functional(name, *arrays, **settings):
     assert_same_function(ours, theirs, *arrays, **settings)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", pytest.param("lanczos", marks=needs_recent_torch)])
 def test_antialiasing(mode):
     assert_same_functional("interpolate", IMAGES, size=(11, 3), mode=mode, antialias=True)
 

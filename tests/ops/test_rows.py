@@ -30,6 +30,21 @@ def test_workgroup_kernels(name, width, subgroups):
         harness.check_gradients(RECORD[name], call_for(name, 3, width))
 
 
+@pytest.mark.parametrize(("rows", "width"), [(700, 12), (150, 404)])
+def test_a_layer_norms_weight_and_bias_share_a_kernel(rows, width):
+    x, weight, bias = (
+        wg.tensor(harness.noise(*shape), requires_grad=True) for shape in ((rows, width), (width,), (1, width))
+    )
+    g = harness.noise(width, rows).T
+    with gpu_kernels(cores=2), wg.profile() as report:
+        found = wg.autograd.grad(F.layer_norm(x, width, weight, bias[0]), [weight, bias], wg.tensor(g))
+    values = x.detach().numpy().astype("f8")
+    plain = (values - values.mean(1, keepdims=True)) / np.sqrt(values.var(1, keepdims=True) + 1e-5)
+    for each, terms in zip(found, (g * plain, g.astype("f8")), strict=True):
+        np.testing.assert_allclose(each.numpy().ravel(), terms.sum(0), atol=2e-5)
+    assert [each.name for each in report.kernels if "sum" in each.name] == ["layer_norm_sums"]
+
+
 @pytest.mark.parametrize("width", [MAX_ROW_WIDTH - 1, MAX_ROW_WIDTH + 1])
 def test_widest_rows(width):
     for name in ("softmax", "log_softmax", "layer_norm", "cross_entropy"):

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _SMALLEST_CACHE = 256
 # A cache grows when it must, so that a generous `max_new_tokens` takes no memory.
 _ROOM_AHEAD = 1024
-_BURST, _QUICK_SECONDS = 4, 2.5e-3
+# The time is at the device's cautious pace, which is an eighth of its memory's.
+_BURST, _QUICK_SECONDS = 4, 16e-3
 # A short text is not worth a second recording.
 _SINGLE_AT_FIRST = 32
 

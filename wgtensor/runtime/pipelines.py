@@ -24,15 +24,19 @@ COMPILE_THREADS = min(os.cpu_count() or 1, 16)
 class Pipeline:
     """A kernel's full source. Binding 0 holds its parameters and the rest are storage buffers."""
 
-    __slots__ = ("handle", "label", "layout", "params_bytes", "source", "trusted", "writable")
+    __slots__ = ("handle", "label", "layout", "on_fragments", "params_bytes", "source", "trusted", "writable")
 
-    def __init__(self, label: str, source: str, writable: tuple[bool, ...], params_bytes: int, trusted: bool):
+    def __init__(
+        self, label: str, source: str, writable: tuple[bool, ...], params_bytes: int, trusted: bool, on_fragments: bool
+    ):
         self.label = label
         self.source = source
         self.writable = writable
         self.params_bytes = params_bytes
         #: Built-in kernels check their own bounds.
         self.trusted = trusted
+        #: It multiplies float16 subgroup matrices.
+        self.on_fragments = on_fragments
         self.handle: Any = None
         self.layout: Any = None
 

@@ -127,6 +127,7 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         (*writable, *[True] * signature.reports_faults),
         round_up(4 * words, caps.uniform_alignment),
         trusted=is_built_in,
+        on_fragments=bool(halves),
     )
 
 

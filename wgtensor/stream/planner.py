@@ -20,6 +20,8 @@ from wgtensor.stream.values import Value
 # Marks values that a stalled instruction still has to read.
 _PINNED = 1 << 30
 _MAX_PLANS = 512
+# The device's pace is that of its slowest kernels. At that pace, work on tensor cores would be cut far too fine.
+_FRAGMENTS_FASTER = 4
 _MAX_SIGHTINGS = 8192
 
 
@@ -101,7 +103,8 @@ class Planner:
         if draft.signature.reports_faults:
             buffers += (self.fault,)
         params = b"".join(draft.words).ljust(pipeline.params_bytes, b"\0")
-        seconds = draft.flops / caps.flops_per_second + draft.traffic / caps.bytes_per_second
+        rate = caps.flops_per_second * (_FRAGMENTS_FASTER if pipeline.on_fragments and not caps.is_cpu else 1)
+        seconds = draft.flops / rate + draft.traffic / caps.bytes_per_second
         dispatches = [Dispatch(pipeline, buffers, None, params, draft.groups, seconds, draft.flops, draft.traffic)]
         is_plain = pipeline.trusted and draft.parts.count(1) == len(draft.parts)
         if not (is_plain and draft.groups <= caps.max_groups and seconds <= MAX_SECONDS):

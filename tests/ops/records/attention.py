@@ -1,7 +1,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from tests.ops.harness import Call, Record, arrays
+from tests.ops.harness import Call, Record, arrays, noise
 from wgtensor.ops.neural.attention import packed_self_attention, scaled_dot_product_attention
 
 
@@ -97,6 +97,8 @@ RECORDS = [
             (Call(ones(2, 8), ones(2, 8), ones(2, 8), segments=[0, 0, 1]), ValueError, "segments must have shape"),
             (Call(ones(2, 8), ones(3, 8), ones(3, 8), segments=[0, 0, 1]), ValueError, "as many queries as keys"),
         ],
+        # Its parts fit the 16 bindings that Dawn gives.
+        large=Call(noise(1, 4, 35, 8), noise(1, 2, 35, 8), noise(1, 2, 35, 8) / 2, noise(35, 35) > -1, enable_gqa=True),
         flips=is_not_segments,
         atol=4e-6,
     ),

@@ -19,10 +19,12 @@ from wgtensor.ops.batching import Level
 from wgtensor.ops.keywords import also_named
 from wgtensor.ops.op import Op, Result, public_op, wide
 from wgtensor.ops.views import astype, unbroadcast
-from wgtensor.stream import stream
+from wgtensor.stream import kernel, stream
 
 if TYPE_CHECKING:
     from wgtensor._tensor import Tensor
+
+_FEW_ROWS = 4096
 
 
 @public_op
@@ -112,6 +114,8 @@ class _Normalize(Op):
                 writes={"out": out},
                 params=launch.params | {"share": 1 / width},
             )
+        if weight_dtype is not None and bias_dtype is not None and _has_few_rows(rows, width):
+            return [results[0], *_affine_sums(g, x, statistics, self.shape, (weight_dtype, bias_dtype))]
         # These come second, so that they fuse into their sums rather than into the kernel that made `g`.
         if weight_dtype is not None:
             mean, scale = (with_layout(statistics, layout.strided((rows, 1), (2, 0), column)) for column in (0, 1))
@@ -138,6 +142,25 @@ class _Normalize(Op):
 
     def from_reductions(self, x: Tensor, weight: Tensor | None, bias: Tensor | None = None) -> Tensor:
         return affine(standardized(x, tuple(range(-len(self.shape), 0)), self.eps, self.centred), weight, bias)
+
+
+def _has_few_rows(rows: int, width: int) -> bool:
+    """Whether one kernel sums the columns at once. Longer ones are shared among workgroups."""
+    return not stream.caps.is_cpu and width % 4 == 0 and rows <= _FEW_ROWS
+
+
+def _affine_sums(g: Tensor, x: Tensor, statistics: Tensor, shape: Shape, types: Sequence[DType]) -> list[Tensor]:
+    rows, vectors = len(g), g.shape[1] // 4
+    wide = 2 if vectors <= 4 * stream.caps.cores else 8
+    weight, bias = (allocate(shape, each) for each in types)
+    stream.launch(
+        kernel("rows/affine_sums.wgsl", "layer_norm_sums", vec4=("g", "x", "weight", "bias"), wide=wide),
+        layout.ceil_div(vectors, wide),
+        reads={"g": g, "x": x, "statistics": statistics},
+        writes={"weight": weight, "bias": bias},
+        params={"rows": rows, "width": vectors},
+    )
+    return [weight, bias]
 
 
 def _column_sums(terms: Tensor, shape: Shape, dtype: DType) -> Tensor:

@@ -90,8 +90,9 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
             lower_set(lower_place(matrix, row, column), factor);
         }
 {% endif %}
+        // Fused with the subtraction, a product would keep the factor's rounding, and a multiple of a row not cancel.
 {% call unrolled(c=31) %}
-            values[c] = values[c + 1u] - factor * pivot_row[c + 1u];
+            values[c] = values[c + 1u] - opaque(factor * pivot_row[c + 1u]);
 {% endcall %}
     }
 {% if role == "decide" %}

@@ -91,6 +91,24 @@ def test_products_reach_float32_and_oblong_fragments(profile, dtype, form):
         assert "matmul_matrices" in labels_of(lambda: check(wg.matmul, 40, 24, 56, form, dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("f2", marks=pytest.mark.slow)])
+def test_a_product_updates_two_tensors_in_place(dtype):
+    random = np.random.default_rng(0)
+    shapes = (264, 32), (32, 264), (264, 264), (264, 264)
+    a, b, first, second = (random.integers(-3, 4, shape).astype(dtype) for shape in shapes)
+    has_own = dtype == "f4" or stream.caps.matrices is not None
+    with gpu_kernels() if has_own else on_fragments(INTEL_ARC, INTEL_ARC.fragments[0]):
+        x, y, total, scaled = map(wg.tensor, (a, b, first, second))
+        with wg.profile() as report:
+            result = x @ y
+            total += result
+            scaled *= result
+            del result
+        assert len(report.kernels) == 1
+        np.testing.assert_array_equal(total.numpy(), first + a @ b)
+        np.testing.assert_array_equal(scaled.numpy(), second * (a @ b))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("profile", "number"), [(INTEL_ARC, 0), (AMD_RDNA, 1)])
 def test_a_low_rank_update_rides_in_the_product(profile, number):

@@ -118,7 +118,7 @@ def _largest_divisor(number: int, most: int) -> int:
     return next(each for each in range(max(most, 1), 0, -1) if number % each == 0)
 
 
-def _tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking) -> TiledPlan | None:
+def _tiled_plan(caps: Capabilities, stage: Stage, dtype: DType, size: int, blocking: Blocking) -> TiledPlan | None:
     """None if it needs more lanes, registers or workgroup memory than there are."""
     _, rows, columns, lane_rows, copies_kept, _ = blocking
     vectors, sides, lanes = size // 4, 1 if stage == "forward" else 2, 8 * rows // lane_rows
@@ -131,6 +131,8 @@ def _tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
         return None
     # Compilers start all the loads of an unrolled loop at once, and very long ones miss the instruction cache.
     is_roomy = spare >= 128 and columns * pitch % lanes == 0
+    # In float16, NVIDIA's compiler makes the backward kernels twice as slow when that loop is written out whole.
+    unrolls_fully = vectors <= 16 and copies_kept and dtype is not float16
     return TiledPlan(
         stage=stage,
         rows=rows,
@@ -144,7 +146,7 @@ def _tiled_plan(caps: Capabilities, stage: Stage, size: int, blocking: Blocking)
         parts=pitch // 8,
         pitch=pitch,
         rounds=columns * pitch // lanes,
-        vectors_at_once=_largest_divisor(vectors, (16 if vectors <= 16 and copies_kept else 8) if is_roomy else 4),
+        vectors_at_once=_largest_divisor(vectors, (16 if unrolls_fully else 8) if is_roomy else 4),
         columns_at_once=(8 if vectors <= 16 else 2) if is_roomy else 2,
         copies_kept=copies_kept,
         is_roomy=is_roomy,
@@ -225,7 +227,7 @@ def plan_for(caps: Capabilities, stage: Stage, dtype: DType, size: int) -> Plan:
         if blocking.family == "matrices" and dtype is float16:
             plan = _matrix_plan(caps, stage, size, blocking)
         elif blocking.family == "tiled" and not caps.is_cpu:
-            plan = _tiled_plan(caps, stage, size, blocking)
+            plan = _tiled_plan(caps, stage, dtype, size, blocking)
         if plan and caps.allows("attention_tiles" if blocking.family == "tiled" else "attention_fragments"):
             return plan
     return Plan(stage=stage, rows=8 if caps.is_cpu else 64, columns=8 if caps.shares_loads else 1, vectors=size // 4)

@@ -95,9 +95,8 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         body = wgsl.render("core/map.wgsl", lanes=MAP_LANES, width=signature.width)
     else:
         quantised = {binding.name for binding in bindings if binding.dtype in PACKED}
-        body = kernel.source or wgsl.render(
-            kernel.template, caps=caps, dtypes=dtypes, quantised=quantised, **kernel.constants
-        )
+        facts = {"caps": caps, "dtypes": dtypes, "quantised": quantised, "replaces": bool(_replaced(signature))}
+        body = kernel.source or wgsl.render(kernel.template, **facts, **kernel.constants)
     # Directives must come first in a module, wherever the template put them.
     directives = [line for line in body.splitlines() if line.startswith(("enable ", "diagnostic(", "requires "))]
     body = "\n".join("" if line in directives else line for line in body.splitlines()) + "\n"
@@ -129,6 +128,13 @@ def pipeline_for(caps: Capabilities, signature: Signature) -> Pipeline:
         trusted=is_built_in,
         on_fragments=bool(halves),
     )
+
+
+def _replaced(signature: Signature) -> list[int]:
+    """The reads that the steps after a kernel overwrite, where they take vectors."""
+    if signature.kernel is None or signature.result is not None or signature.width == 1:
+        return []
+    return sorted(target for _, _, target in signature.stores if target is not None)
 
 
 def _fused_source(signature: Signature, bindings: list[_Binding], fields: list[Field]) -> tuple[str, dict[int, DType]]:
@@ -171,6 +177,7 @@ def _fused_source(signature: Signature, bindings: list[_Binding], fields: list[F
         name=signature.kernel.fuses if signature.kernel else None,
         lines=lines,
         stores=stores,
+        replaced=_replaced(signature),
         result=signature.result,
         width=signature.width,
     )

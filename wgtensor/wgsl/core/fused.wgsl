@@ -22,7 +22,23 @@ alias {{ name }}_t = {{ typed(lines[result].type) }};
 fn {{ name }}_get(i: u32) -> {{ name }}_t {
 {% elif lines[0].kind == "seed" %}
 alias {{ name }}_t = {{ typed(lines[0].type) }};
+{% if replaced %}
+// What the steps read and then overwrite. No compiler moves such a load above a store, so a kernel may do it itself.
+struct {{ name }}_old_t {
+{% for n in replaced %}
+    r{{ n }}: fused{{ n }}_t,
+{% endfor %}
+}
+fn {{ name }}_old(i: u32) -> {{ name }}_old_t {
+    return {{ name }}_old_t({% for n in replaced %}fused{{ n }}_get(i), {% endfor %});
+}
 fn {{ name }}_set(i: u32, seed: {{ name }}_t) {
+    {{ name }}_replace(i, seed, {{ name }}_old(i));
+}
+fn {{ name }}_replace(i: u32, seed: {{ name }}_t, old: {{ name }}_old_t) {
+{% else %}
+fn {{ name }}_set(i: u32, seed: {{ name }}_t) {
+{% endif %}
 {% else %}
 fn run_steps(i: u32) {
 {% endif %}
@@ -31,6 +47,8 @@ fn run_steps(i: u32) {
 {% set source = "fused" ~ n %}
 {% if line.kind == "scalar" %}
     let r{{ n }} = {{ repeated(line.type, ("vec2f(params.%s, 0.0)" if line.type == "vec2f" else "params.%s") % source) }};
+{% elif n in replaced %}
+    let r{{ n }} = old.r{{ n }};
 {% elif line.kind == "dense" %}
     let r{{ n }} = {{ source }}_get(i);
 {% elif line.kind == "vector" %}

@@ -18,6 +18,17 @@ fn emit(tile: Tile, row: u32, column: u32, value: vec4f) {
 fn emit_inside(tile: Tile, row: u32, column: u32, value: vec4f) {
     out_set(output_place(tile.plane, row, column) / 4u, value);
 }
+{% if replaces %}
+
+// Loads of what those steps overwrite must be started by hand, before any of the results is stored.
+fn old_inside(tile: Tile, row: u32, column: u32) -> out_old_t {
+    return out_old(output_place(tile.plane, row, column) / 4u);
+}
+
+fn replace_inside(tile: Tile, row: u32, column: u32, value: vec4f, old: out_old_t) {
+    out_replace(output_place(tile.plane, row, column) / 4u, value, old);
+}
+{% endif %}
 
 fn is_inside(tile: Tile) -> bool {
     return tile.row + ROWS <= params.m && tile.column + COLUMNS <= params.n;

@@ -90,7 +90,14 @@ fn emit_stored(tile: Tile, first: vec2u, scratch: u32, subgroup_lane: u32) {
     if is_inside(tile) {
 {% for i in range(0, stored_vectors, units.subgroup_size) %}
         let at{{ i }} = stored_corner(subgroup_lane + {{ i }}u);
+{% if replaces %}
+        let old{{ i }} = old_inside(tile, first.x + at{{ i }}.x, first.y + at{{ i }}.y);
+{% else %}
         emit_inside(tile, first.x + at{{ i }}.x, first.y + at{{ i }}.y, stored(scratch, at{{ i }}));
+{% endif %}
+{% endfor %}
+{% for i in range(0, stored_vectors, units.subgroup_size) if replaces %}
+        replace_inside(tile, first.x + at{{ i }}.x, first.y + at{{ i }}.y, stored(scratch, at{{ i }}), old{{ i }});
 {% endfor %}
         return;
     }

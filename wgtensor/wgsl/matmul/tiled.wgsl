@@ -75,18 +75,27 @@ fn read_factors(buffer: u32, x: u32, y: u32, k: u32) -> Factors {
 fn multiply(factors: Factors) {
 {% for i in range(g.sum_rows) %}
 {% for j in range(g.sum_columns) | sort(reverse=i is odd) %}
-    sums[{{ i }}][{{ j }}] = fma(vec4f(factors.a[{{ i // 4 }}][{{ i % 4 }}]), factors.b[{{ j }}], sums[{{ i }}][{{ j }}]);
+{% for c in range(4) | sort(reverse=i is odd) %}
+    sums[{{ i }}][{{ j }}][{{ c }}] = fma(factors.a[{{ i // 4 }}][{{ i % 4 }}], factors.b[{{ j }}][{{ c }}], sums[{{ i }}][{{ j }}][{{ c }}]);
+{% endfor %}
 {% endfor %}
 {% endfor %}
 }
 
 // A loop that shifts the sums up keeps the fused steps from being inlined once for each row.
+{% macro at(i, j) %}tile, row + {{ i }}u, tile.column + (x + {{ j }}u * ACROSS) * 4u{% endmacro %}
 {% macro emit_all(emit, count) %}
+{% set takes_old = emit == "replace_inside" %}
     for (var done = 0u; done < {{ g.sum_rows }}u; done += {{ count }}u) {
         let row = tile.row + (done / 4u * DOWN + y) * 4u + done % 4u;
+{% for i in range(count) if takes_old %}
+{% for j in range(g.sum_columns) %}
+        let old{{ i }}_{{ j }} = old_inside({{ at(i, j) }});
+{% endfor %}
+{% endfor %}
 {% for i in range(count) %}
 {% for j in range(g.sum_columns) %}
-        {{ emit }}(tile, row + {{ i }}u, tile.column + (x + {{ j }}u * ACROSS) * 4u, sums[{{ i }}][{{ j }}]);
+        {{ emit }}({{ at(i, j) }}, sums[{{ i }}][{{ j }}]{{ ", old%d_%d" % (i, j) if takes_old }});
 {% endfor %}
 {% endfor %}
 {% for i in range(g.sum_rows - count) %}
@@ -97,7 +106,7 @@ fn multiply(factors: Factors) {
 fn emit_sums(tile: Tile, x: u32, y: u32) {
 {% if vector_output %}
     if is_inside(tile) {
-{{ emit_all("emit_inside", g.rows_at_once) | indent(4, true) }}
+{{ emit_all("replace_inside" if replaces else "emit_inside", g.rows_at_once) | indent(4, true) }}
         return;
     }
 {% endif %}

@@ -30,6 +30,8 @@ def number(text, source):
 def type_bytes(name, source):
     if array := re.fullmatch(r"array<(.+), ([^,>]+)>", name):
         return type_bytes(array[1], source) * number(array[2], source)
+    if matrix := re.fullmatch(r"mat(\d)x4f", name):
+        return 16 * int(matrix[1])
     vector = re.match(r"vec(\d)", name)
     assert vector or re.fullmatch(r"(atomic<)?[fiu](32|16)>?", name), name
     return (int(vector[1]) if vector else 1) * (2 if "f16" in name or name.endswith("h") else 4)

@@ -112,11 +112,14 @@ fn load_first_step(tile: Tile, lane: u32) {
     b_stash_first(tile, lane);
 }
 
-// Past the end this loads the last values again. Behind a branch, NVIDIA's compiler waits for the loads at once.
+// Past the end, the last values are loaded again. Behind a branch, NVIDIA's compiler waits for the loads at once.
+fn readable_step(k: u32) -> u32 {
+    return min(k, (max(params.k, DEPTH) - DEPTH) / SLICE * SLICE);
+}
+
 fn prefetch(k: u32, lane: u32) {
-    let inside = min(k, (max(params.k, DEPTH) - DEPTH) / SLICE * SLICE);
-    a_prefetch(inside, lane);
-    b_prefetch(inside, lane);
+    a_prefetch(readable_step(k), lane);
+    b_prefetch(readable_step(k), lane);
 }
 
 fn stash(buffer: u32, lane: u32) {

@@ -71,7 +71,7 @@ fn read_factors(buffer: u32, x: u32, y: u32, k: u32) -> Factors {
     return factors;
 }
 
-// Rows run to and fro, so that each multiplication shares a factor with the one before.
+// Columns run to and fro, so that each multiplication shares a factor with the one before.
 fn multiply(factors: Factors) {
 {% for i in range(g.sum_rows) %}
 {% for j in range(g.sum_columns) | sort(reverse=i is odd) %}
@@ -106,7 +106,11 @@ fn multiply(factors: Factors) {
 fn emit_sums(tile: Tile, x: u32, y: u32) {
 {% if vector_output %}
     if is_inside(tile) {
-{{ emit_all("replace_inside" if replaces else "emit_inside", g.rows_at_once) | indent(4, true) }}
+{% if replaces %}
+{{ emit_all("replace_inside", g.rows_at_once if caps.profile.registers > 128 else 1) | indent(4, true) }}
+{% else %}
+{{ emit_all("emit_inside", g.rows_at_once) | indent(4, true) }}
+{% endif %}
         return;
     }
 {% endif %}
@@ -131,10 +135,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     for (var k_next = second_step(tile); k_next <= last_slice(tile); k_next += DEPTH) {
 {% for k in range(t.depth - 1) %}
         let factors{{ k + 1 }} = read_factors(buffer, x, y, {{ k + 1 }}u);
-{% if k == t.depth // 2 %}
-        stash(buffer ^ 1u, lane);
-        prefetch(k_next + DEPTH, lane);
-{% endif %}
+{# The operands move at different times, so that arithmetic hides each. #}
+{% for x, sixteenths in (("a", 9), ("b", 3)) if k == t.depth * sixteenths // 16 %}
+        {{ x }}_stash(buffer ^ 1u, lane);
+        {{ x }}_prefetch(readable_step(k_next + DEPTH), lane);
+{% endfor %}
         multiply(factors{{ k }});
 {% endfor %}
         // The next step's first factors load during this one's last multiplications.

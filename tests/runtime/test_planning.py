@@ -8,6 +8,7 @@ import wgtensor as wg
 import wgtensor.nn.functional as F
 from tests.runtime.platforms import PLATFORMS, planning_for
 from tests.runtime.steps import MODELS, plan_step
+from wgtensor.runtime.capabilities import MatrixUnits
 from wgtensor.stream import stream
 
 # Windows resets a GPU that is busy for longer.
@@ -62,6 +63,16 @@ def test_a_training_step_fits_the_platform(platform, model):
         sizes = [size for *_, size in dispatch.ranges] if dispatch.ranges else [each.size for each in dispatch.buffers]
         assert max(sizes) <= adapter.limits["max-storage-buffer-binding-size"]
         assert dispatch.groups <= 65535 and dispatch.seconds < WATCHDOG_SECONDS
+
+
+@pytest.mark.parametrize(("dtype", "pieces"), [(wg.float32, 9), (wg.float16, 3)])
+def test_work_on_tensor_cores_is_cut_into_fewer_pieces(dtype, pieces):
+    with planning_for(PLATFORMS["vulkan-amd"]) as device, stream.limited(matrices=MatrixUnits(16, 16, 16, 32)):
+        a = wg.zeros((12800, 12800), dtype)
+        product = a @ a
+        stream.flush()
+        del product
+    assert sum(each.pipeline.label.startswith("matmul") for each in device.planned) == pieces
 
 
 def test_a_new_row_count_needs_no_new_row_kernel():
